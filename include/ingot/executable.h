@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ingot/tensor.h"
+
+namespace ingot {
+
+struct LoadOptions {
+  /// The most threads that one call uses; 0 for the whole pool.
+  int threads = 0;
+  /// Whether to check the weights' checksums. The rest of the file is always checked.
+  bool verify = true;
+};
+
+struct RunOptions {
+  /// Lowers the executable's thread limit for this call; 0 leaves it.
+  int threads = 0;
+  /// Borrowed. Storing a nonzero value ends the call with Code::kCancelled.
+  const std::atomic<std::int32_t>* cancel = nullptr;
+};
+
+/// A compiled model, loaded. Copies share it, and every method is safe from many threads at once.
+class Executable {
+ public:
+  /// Maps the file, which must then be replaced only by renaming another over it.
+  static Executable load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+  [[nodiscard]] const std::vector<TensorSpec>& inputs() const;
+  [[nodiscard]] const std::vector<TensorSpec>& outputs() const;
+  /// Whether the graph proves that calls may be joined and split along the leading axis.
+  [[nodiscard]] bool rows_independent() const;
+  /// If not, why: usually the node that mixes rows.
+  [[nodiscard]] std::string_view batching_obstacle() const;
+  /// True when no compilation took place.
+  [[nodiscard]] bool from_cache() const;
+  /// The compile report, as JSON.
+  [[nodiscard]] std::string_view report() const;
+
+  /// Takes and returns tensors in the order of inputs() and outputs(). The results are new memory.
+  [[nodiscard]] std::vector<Tensor> run(std::span<const Tensor> inputs,
+                                        const RunOptions& options = {}) const;
+
+  /// Writes, syncs and renames, so that `path` is never seen half written.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ingot/dtype.h"
+
+namespace ingot {
+
+using Shape = std::vector<std::int64_t>;
+
+/// The size of a dense tensor. Throws for a negative extent or a size that overflows.
+std::size_t byte_size(DType dtype, std::span<const std::int64_t> shape);
+
+/// A dense row-major array, aligned to its element. Copies share the memory, which lives as long
+/// as any of them; reading from many threads is safe while none writes.
+class Tensor {
+ public:
+  /// An empty float32 vector.
+  Tensor() = default;
+  /// Allocates, and leaves the elements undefined.
+  Tensor(DType dtype, Shape shape);
+  /// Uses `data` in place and keeps `owner` alive. With no owner, the caller keeps `data` alive.
+  Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner);
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] std::size_t byte_size() const { return byte_size_; }
+  [[nodiscard]] std::size_t element_count() const { return byte_size_ / size_of(dtype_); }
+  [[nodiscard]] std::byte* data() const { return data_.get(); }
+
+  /// `T` must be the dtype's own representation.
+  template <typename T>
+  [[nodiscard]] std::span<T> elements() const {
+    return {reinterpret_cast<T*>(data()), byte_size_ / sizeof(T)};
+  }
+
+  /// The same memory under another shape with as many elements.
+  [[nodiscard]] Tensor reshaped(Shape shape) const;
+  /// Rows [first, first + count) of the leading axis, in the same memory.
+  [[nodiscard]] Tensor rows(std::int64_t first, std::int64_t count) const;
+
+ private:
+  DType dtype_ = DType::kFloat32;
+  Shape shape_ = {0};
+  std::size_t byte_size_ = 0;
+  std::shared_ptr<std::byte> data_;
+};
+
+/// One axis of a TensorSpec.
+struct Extent {
+  static constexpr std::int64_t kFree = -1;
+
+  std::int64_t size = kFree;
+  std::string name;  ///< Of a free axis, if it has one.
+
+  bool operator==(const Extent&) const = default;
+};
+
+/// What a model takes or returns. The shape is whole, batch axis included.
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  std::vector<Extent> shape;
+  bool optional = false;
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+/// Such as "[batch, 3, -1]".
+std::string to_string(std::span<const Extent> shape);
+
+}  // namespace ingot

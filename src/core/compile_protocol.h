@@ -1,0 +1,49 @@
+// What the engine and its child process, ingot-compile, say to each other. Both come from one
+// build, so this is private and free to change.
+//
+// The request is the child's standard input. Its standard output is one event a line. It exits
+// with 0 once the executable is written, and with 1 after a failure event.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "ingot/compile_options.h"
+#include "ingot/error.h"
+
+namespace ingot {
+
+struct CompileRequest {
+  /// Where to read the ONNX bytes; may be an inherited descriptor under /proc/self/fd.
+  std::filesystem::path model;
+  /// The model's own path, which external data is relative to; empty if it came as bytes.
+  std::filesystem::path origin;
+  /// Written in place; the engine syncs and renames it.
+  std::filesystem::path output;
+  /// A folder for the IR after each pass; empty for none.
+  std::filesystem::path dump_ir;
+  std::string source_digest;
+  /// With "host" already replaced by a real target.
+  CompileOptions options;
+};
+
+struct CompileProgress {
+  std::string stage;
+  double fraction = 0;  ///< Of the whole compilation.
+};
+
+using CompileEvent = std::variant<CompileProgress, Error>;
+
+/// Equal options give equal bytes, so this also serves in a cache key.
+std::string encode(const CompileOptions& options);
+
+std::string encode(const CompileRequest& request);
+CompileRequest decode_request(std::string_view bytes);
+
+/// One line, without its newline.
+std::string encode(const CompileEvent& event);
+CompileEvent decode_event(std::string_view line);
+
+}  // namespace ingot

@@ -1,0 +1,69 @@
+#include "ingot/tensor.h"
+
+#include <algorithm>
+#include <new>
+
+#include "core/fail.h"
+
+namespace ingot {
+
+std::size_t byte_size(DType dtype, std::span<const std::int64_t> shape) {
+  if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail(Code::kInvalidArgument, "the shape [{}] has a negative extent", fmt::join(shape, ", "));
+  }
+  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  auto bytes = static_cast<std::ptrdiff_t>(size_of(dtype));
+  for (const std::int64_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) {
+      fail(Code::kInvalidArgument, "a {} tensor of shape [{}] is too large to address",
+           name_of(dtype), fmt::join(shape, ", "));
+    }
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+Tensor::Tensor(DType dtype, Shape shape)
+    : dtype_(dtype), shape_(std::move(shape)), byte_size_(ingot::byte_size(dtype_, shape_)) {
+  void* memory = ::operator new(byte_size_, std::nothrow);
+  if (memory == nullptr) {
+    fail(Code::kUnavailable, "out of memory for a {} tensor of shape [{}]", name_of(dtype_),
+         fmt::join(shape_, ", "));
+  }
+  data_.reset(static_cast<std::byte*>(memory), [](std::byte* data) { ::operator delete(data); });
+}
+
+Tensor::Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      byte_size_(ingot::byte_size(dtype_, shape_)),
+      data_(std::move(owner), static_cast<std::byte*>(data)) {}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  if (ingot::byte_size(dtype_, shape) != byte_size_) {
+    fail(Code::kInvalidArgument, "a tensor of shape [{}] cannot take the shape [{}]",
+         fmt::join(shape_, ", "), fmt::join(shape, ", "));
+  }
+  return {dtype_, std::move(shape), data(), data_};
+}
+
+Tensor Tensor::rows(std::int64_t first, std::int64_t count) const {
+  if (shape_.empty() || first < 0 || count < 0 || count > shape_[0] - first) {
+    fail(Code::kInvalidArgument, "a tensor of shape [{}] has no {} rows from row {}",
+         fmt::join(shape_, ", "), count, first);
+  }
+  Shape shape = shape_;
+  shape[0] = first;
+  std::byte* start = data() + ingot::byte_size(dtype_, shape);
+  shape[0] = count;
+  return {dtype_, std::move(shape), start, data_};
+}
+
+std::string to_string(std::span<const Extent> shape) {
+  std::vector<std::string> axes;
+  for (const Extent& extent : shape) {
+    axes.push_back(extent.name.empty() ? std::to_string(extent.size) : extent.name);
+  }
+  return fmt::format("[{}]", fmt::join(axes, ", "));
+}
+
+}  // namespace ingot

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "graph/graph.h"
+#include "ingot/compile_options.h"
+
+namespace ingot::onnx {
+
+/// Reads the ONNX file at `model` and expands it into primitives, applying the dims, shapes and
+/// constants of `options`. `origin` is the model's own path, which messages name and external
+/// data is relative to; it is empty if the model came as bytes.
+graph::Module import_model(const std::filesystem::path& model, const std::filesystem::path& origin,
+                           const CompileOptions& options);
+
+}  // namespace ingot::onnx
