@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+# Read when ONNX Runtime is imported, which happens while the tests are collected.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        full = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=full)
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Keeps the tests and the processes they start away from the user's cache and settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("INGOT_")]:
+            patch.delenv(name)
+        patch.setenv("INGOT_CACHE_DIR", str(tmp_path_factory.mktemp("ingot-cache")))
+        yield
