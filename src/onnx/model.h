@@ -1,0 +1,83 @@
+// An ONNX model as plain data, so that only the reader needs protobuf. Copies share tensors'
+// memory.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ingot/tensor.h"
+
+namespace ingot::onnx {
+
+struct GraphDef;
+
+/// Something valid that Ingot cannot hold. It is an error only once an output needs it.
+struct Unsupported {
+  std::string what;  ///< Such as "a tensor of type STRING".
+};
+
+/// In a function's body, stands for one of the caller's attributes.
+struct AttributeReference {
+  std::string name;
+};
+
+using Attribute =
+    std::variant<std::int64_t, float, std::string, Tensor, std::shared_ptr<const GraphDef>,
+                 std::vector<std::int64_t>, std::vector<float>, std::vector<std::string>,
+                 AttributeReference, Unsupported>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+/// The version of each domain. The default domain is "", here and in nodes.
+using Opsets = std::map<std::string, std::int64_t, std::less<>>;
+
+struct NodeDef {
+  std::string name;
+  std::string domain;
+  std::string op_type;
+  std::string overload;
+  std::vector<std::string> inputs;  ///< An empty name is an absent operand, as in `outputs`.
+  std::vector<std::string> outputs;
+  Attributes attributes;
+};
+
+struct InputDef {
+  std::string name;
+  std::variant<Unsupported, DType> dtype;
+  std::optional<std::vector<Extent>> shape;  ///< Nothing if not even the rank is declared.
+};
+
+struct Initializer {
+  std::string name;
+  std::variant<Unsupported, Tensor> value;
+};
+
+/// The types that a file declares for anything but inputs are often wrong, and are not kept.
+struct GraphDef {
+  std::vector<InputDef> inputs;
+  std::vector<Initializer> initializers;
+  std::vector<NodeDef> nodes;
+  std::vector<std::string> outputs;
+};
+
+struct FunctionDef {
+  std::string name;
+  std::string domain;
+  std::string overload;
+  Opsets opsets;
+  std::vector<std::string> attribute_names;  ///< Those in `defaults` too.
+  Attributes defaults;
+  GraphDef body;
+};
+
+struct ModelDef {
+  Opsets opsets;
+  GraphDef graph;
+  std::vector<FunctionDef> functions;
+};
+
+}  // namespace ingot::onnx
