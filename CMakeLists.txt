@@ -14,6 +14,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+include(cmake/ccache.cmake)
 include(cmake/targets.cmake)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -27,3 +28,9 @@ endif()
 foreach(folder core runtime graph onnx passes codegen compiler engine server cli python)
   add_subdirectory(src/${folder})
 endforeach()
+
+if(SKBUILD)
+  foreach(program ingot ingot-run)
+    install(PROGRAMS cmake/launcher.py DESTINATION "${SKBUILD_SCRIPTS_DIR}" RENAME ${program})
+  endforeach()
+endif()

@@ -27,6 +27,9 @@ function(ingot_library folder)
   target_link_libraries(ingot_${folder} PUBLIC ${arg_USES})
 endfunction()
 
+# All that the package holds, without the tests.
+add_custom_target(binaries)
+
 # Puts a program in the package's bin/, or a shared library in its lib/. They find each other by
 # relative path, in a development build and in a wheel alike.
 function(ingot_package target)
@@ -36,6 +39,7 @@ function(ingot_package target)
     BUILD_WITH_INSTALL_RPATH ON
     INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS ${target} RUNTIME DESTINATION ingot/bin LIBRARY DESTINATION ingot/lib)
+  add_dependencies(binaries ${target})
 endfunction()
 
 # ingot_test(<folder> SOURCES <file in tests/<folder>/>... LINK <target>...)
