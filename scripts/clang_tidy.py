@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -30,14 +31,14 @@ def digest(path: Path) -> str:
 
 def fingerprint(source: Path, compilations: list[dict[str, str]]) -> str:
     """Covers all that decides the result, but not where the checkout lies."""
-    parts = [output_of(TIDY, "--version"), output_of(TIDY, "--dump-config", source)]
+    parts = [output_of(TIDY, "--version"), output_of(TIDY, "--dump-config", source, "--")]
     for compilation in compilations:
-        command = compilation["command"]
-        object_file = command.partition(" -o ")[2].split()[0]
+        command = shlex.split(compilation["command"])
+        object_file = command[command.index("-o") + 1]
         heading, *files = output_of("ninja", "-t", "deps", object_file).strip().splitlines()
         if not heading.endswith("(VALID)"):
             sys.exit(f"{source} is not built: run scripts/lint")
-        parts.append(command.replace(str(ROOT), ""))
+        parts += [word.replace(str(ROOT), "") for word in command]
         parts += [digest(BUILD / file.strip()) for file in files]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
