@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "ingot/executable.h"
+#include "server/backends/backend.h"
+
+namespace ingot::server {
+
+/// Runs a batch as one call of a compiled model, and gives each job its own rows of the result.
+/// If that call fails, each job runs alone, so that one caller's bad data fails only that caller.
+class CompiledBackend final : public Backend {
+ public:
+  /// As Executable::run.
+  using Run = std::function<std::vector<Tensor>(std::span<const Tensor>, const RunOptions&)>;
+
+  explicit CompiledBackend(Run run) : run_(std::move(run)) {}
+
+  void execute(std::span<Job> batch, int threads) override;
+
+ private:
+  [[nodiscard]] Response run_alone(const Request& request, int threads) const;
+  /// A response per job, or none if the call failed.
+  [[nodiscard]] std::vector<Response> run_joined(std::span<const Job> batch, int threads) const;
+
+  const Run run_;
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,191 @@
+#include "server/protocol/json_element.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <concepts>
+#include <cstring>
+#include <optional>
+
+#include "core/fail.h"
+
+namespace ingot::server {
+namespace {
+
+template <typename Function>
+auto with_element_type(DType dtype, Function function) {
+  switch (dtype) {
+    case DType::kBool:
+      return function(bool{});
+    case DType::kInt8:
+      return function(std::int8_t{});
+    case DType::kInt16:
+      return function(std::int16_t{});
+    case DType::kInt32:
+      return function(std::int32_t{});
+    case DType::kInt64:
+      return function(std::int64_t{});
+    case DType::kUInt8:
+      return function(std::uint8_t{});
+    case DType::kUInt16:
+      return function(std::uint16_t{});
+    case DType::kUInt32:
+      return function(std::uint32_t{});
+    case DType::kUInt64:
+      return function(std::uint64_t{});
+    case DType::kFloat32:
+      return function(float{});
+    case DType::kFloat64:
+      return function(double{});
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      break;
+  }
+  fail(Code::kInternal, "{} has no JSON form", name_of(dtype));
+}
+
+/// The runs of digits in a JSON number. std::from_chars alone would take "01", "1." and "nan(x)".
+struct Number {
+  std::string_view whole;
+  std::string_view fraction;
+  std::string_view exponent;  ///< With its sign, if that is a minus.
+};
+
+std::optional<Number> scan_number(std::string_view text) {
+  const auto take = [&](char wanted) {
+    const bool found = text.starts_with(wanted);
+    text.remove_prefix(found);
+    return found;
+  };
+  const auto take_digits = [&] {
+    const auto* end = std::ranges::find_if(text, [](char c) { return c < '0' || c > '9'; });
+    const std::string_view digits(text.begin(), end);
+    text.remove_prefix(digits.size());
+    return digits;
+  };
+
+  Number number;
+  take('-');
+  number.whole = take_digits();
+  if (number.whole.empty() || (number.whole.size() > 1 && number.whole[0] == '0')) return {};
+  if (take('.') && (number.fraction = take_digits()).empty()) return {};
+  if (take('e') || take('E')) {
+    const bool plus = take('+');
+    const char* start = text.data();
+    if (!plus) take('-');
+    if (take_digits().empty()) return {};
+    number.exponent = {start, text.data()};
+  }
+  if (!text.empty()) return {};
+  return number;
+}
+
+/// std::from_chars reports underflow and overflow alike.
+bool is_below_one(const Number& number) {
+  std::int32_t exponent = 0;
+  if (std::from_chars(number.exponent.begin(), number.exponent.end(), exponent).ec ==
+      std::errc::result_out_of_range) {
+    return number.exponent.starts_with('-');
+  }
+  const std::int64_t digits_before_point =
+      number.whole == "0" ? -static_cast<std::int64_t>(number.fraction.find_first_not_of('0'))
+                          : std::ssize(number.whole);
+  return digits_before_point + exponent <= 0;
+}
+
+ElementError parse(std::string_view token, bool& value) {
+  value = token == "true";
+  return value || token == "false" ? ElementError::kNone : ElementError::kWrongType;
+}
+
+template <std::integral T>
+ElementError parse(std::string_view token, T& value) {
+  const std::optional<Number> number = scan_number(token);
+  if (!number || !number->fraction.empty() || !number->exponent.empty()) {
+    return ElementError::kWrongType;
+  }
+  if (token == "-0") token = "0";
+  const bool fits = std::from_chars(token.begin(), token.end(), value).ec == std::errc();
+  return fits ? ElementError::kNone : ElementError::kOutOfRange;
+}
+
+template <std::floating_point T>
+ElementError parse(std::string_view token, T& value) {
+  const bool negative = token.starts_with('-');
+  const std::optional<Number> number = scan_number(token);
+  if (!number) {
+    // The spellings that Triton reads.
+    const std::string_view word = token.substr(negative);
+    if (word != "NaN" && word != "Infinity" && word != "Inf") return ElementError::kWrongType;
+  }
+  if (std::from_chars(token.begin(), token.end(), value).ec == std::errc()) {
+    return ElementError::kNone;
+  }
+  // The nearest value to a tiny number is zero, so that is ordinary rounding.
+  value = negative ? -T{} : T{};
+  return is_below_one(*number) ? ElementError::kNone : ElementError::kOutOfRange;
+}
+
+template <typename T>
+ElementError parse_into(std::string_view token, std::byte* element) {
+  T value{};
+  const ElementError error = parse(token, value);
+  std::memcpy(element, &value, sizeof value);
+  return error;
+}
+
+/// Room for any element.
+constexpr std::size_t kMostCharacters = 32;
+
+char* write(char* out, std::string_view text) { return std::ranges::copy(text, out).out; }
+
+template <std::integral T>
+char* write(char* out, T value) {
+  return std::to_chars(out, out + kMostCharacters, value).ptr;
+}
+
+template <std::floating_point T>
+char* write(char* out, T value) {
+  if (std::isnan(value)) return write(out, "NaN");
+  if (std::isinf(value)) return write(out, value < 0 ? "-Infinity" : "Infinity");
+  if constexpr (std::same_as<T, float>) {
+    // Most clients read a double and narrow it. This is the one float whose shortest form then
+    // lands on its neighbour.
+    if (std::abs(value) == 7.038531e-26F) return write(out, static_cast<double>(value));
+  }
+  char* end = std::to_chars(out, out + kMostCharacters, value).ptr;
+  // Without a point, clients read an integer, and -0 loses its sign.
+  const bool looks_whole = std::none_of(out, end, [](char c) { return c == '.' || c == 'e'; });
+  return looks_whole ? write(end, ".0") : end;
+}
+
+template <typename T>
+char* write_element(char* out, const Tensor& tensor, std::size_t index) {
+  if constexpr (std::same_as<T, bool>) {
+    return write(out, tensor.data()[index] != std::byte{0} ? "true" : "false");
+  } else {
+    return write(out, tensor.elements<T>()[index]);
+  }
+}
+
+}  // namespace
+
+ElementParser element_parser(DType dtype) {
+  return with_element_type(dtype, []<typename T>(T) -> ElementParser { return &parse_into<T>; });
+}
+
+void append_elements(std::string& json, const Tensor& tensor) {
+  json += '[';
+  with_element_type(tensor.dtype(), [&]<typename T>(T) {
+    std::array<char, kMostCharacters + 1> text;
+    for (std::size_t i = 0, count = tensor.element_count(); i < count; ++i) {
+      char* end = write_element<T>(text.data(), tensor, i);
+      if (i + 1 < count) *end++ = ',';
+      json.append(text.data(), end - text.data());
+    }
+  });
+  json += ']';
+}
+
+}  // namespace ingot::server

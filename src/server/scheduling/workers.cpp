@@ -1,0 +1,55 @@
+#include "server/scheduling/workers.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace ingot::server {
+
+Workers::Workers(int cores) : cores_(cores) {
+  try {
+    for (int i = 0; i < cores; ++i) threads_.emplace_back([this] { work(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+Workers::~Workers() { stop(); }
+
+void Workers::post(std::function<void()> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    ++unfinished_;
+  }
+  wake_.notify_one();
+}
+
+int Workers::thread_share() const { return cores_ / std::clamp(unfinished_.load(), 1, cores_); }
+
+void Workers::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    if (tasks_.empty()) return;
+    {
+      const std::function<void()> task = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      task();
+      --unfinished_;
+    }
+    lock.lock();
+  }
+}
+
+void Workers::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+}  // namespace ingot::server

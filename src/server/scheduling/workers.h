@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "server/scheduling/executor.h"
+
+namespace ingot::server {
+
+/// A thread per core, shared by all models. A lone task's share is every core, and the runtime's
+/// pool helps it; when all are busy, each computes alone. A scheduler keeps at most one task
+/// waiting here, which bounds the queue and makes models take turns.
+class Workers final : public Executor {
+ public:
+  explicit Workers(int cores);
+  /// Runs what was posted, and what that posts, before it returns.
+  ~Workers() override;
+
+  void post(std::function<void()> task) override;
+  [[nodiscard]] int thread_share() const override;
+
+ private:
+  void work();
+  void stop();
+
+  const int cores_;
+  std::atomic<int> unfinished_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<std::function<void()>> tasks_;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,351 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <random>
+
+#include "fakes.h"
+#include "server/protocol/datatype.h"
+#include "server/protocol/json_element.h"
+#include "server/protocol/json_request.h"
+#include "server/protocol/json_response.h"
+
+namespace ingot::server {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsNan;
+
+template <typename T>
+using Limits = std::numeric_limits<T>;
+
+DecodedRequest decode(std::vector<TensorSpec> inputs, std::string body,
+                      std::optional<std::size_t> json_size = {}) {
+  Model model{.name = "m",
+              .inputs = std::move(inputs),
+              .outputs = {spec("y", DType::kFloat32, {-1}), spec("z", DType::kInt64, {-1})}};
+  return decode_request(std::move(body), json_size, std::make_shared<Model>(std::move(model)), {});
+}
+
+/// Decodes `data` for a model that takes any tensor of this rank.
+Tensor read(DType dtype, const Shape& shape, std::string_view data) {
+  const std::string body =
+      fmt::format(R"({{"inputs":[{{"name":"x","datatype":"{}","shape":[{}],"data":{}}}]}})",
+                  datatype_of(dtype), fmt::join(shape, ","), data);
+  return decode({spec("x", dtype, Shape(shape.size(), -1))}, body).request.inputs[0];
+}
+
+template <typename T>
+T read_one(DType dtype, const std::string& token) {
+  return read(dtype, {1}, "[" + token + "]").elements<T>()[0];
+}
+
+std::string text_of(const Tensor& tensor) {
+  std::string json;
+  append_elements(json, tensor);
+  return json;
+}
+
+/// The code's name and the message.
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return fmt::format("{}: {}", name_of(error.code()), error.what());
+  }
+  return "no error";
+}
+
+std::string read_error(DType dtype, const Shape& shape, const std::string& data) {
+  return error_of([&] { read(dtype, shape, data); });
+}
+
+/// For a model whose input is x: FP32 [-1, 2].
+DecodedRequest decode_x(const std::string& body, std::optional<std::size_t> json_size = {}) {
+  return decode({spec("x", DType::kFloat32, {-1, 2})}, body, json_size);
+}
+
+std::string decode_error(const std::string& body, std::optional<std::size_t> json_size = {}) {
+  return error_of([&] { decode_x(body, json_size); });
+}
+
+const std::string kInput = R"({"name":"x","datatype":"FP32","shape":[1,2],"data":[1,2]})";
+
+std::string with_inputs(const std::string& inputs) { return R"({"inputs":[)" + inputs + "]}"; }
+
+std::string with_fields(const std::string& fields) {
+  return R"({"inputs":[)" + kInput + "]," + fields + "}";
+}
+
+TEST(Elements, IntegersAreExactToTheirLimits) {
+  const std::string signed_text = "[-9223372036854775808,9223372036854775807,9007199254740993]";
+  const Tensor tensor = read(DType::kInt64, {3}, signed_text);
+  EXPECT_THAT(values_of<std::int64_t>(tensor),
+              ElementsAre(INT64_MIN, INT64_MAX, (std::int64_t{1} << 53) + 1));
+  EXPECT_EQ(text_of(tensor), signed_text);
+  EXPECT_EQ(text_of(read(DType::kUInt64, {2}, "[18446744073709551615,-0]")),
+            "[18446744073709551615,0]");
+  EXPECT_EQ(text_of(read(DType::kInt8, {2}, "[-128,127]")), "[-128,127]");
+}
+
+TEST(Elements, NumbersOutOfRangeAreErrors) {
+  const std::pair<DType, std::string> cases[] = {
+      {DType::kInt8, "128"},
+      {DType::kInt8, "-129"},
+      {DType::kUInt8, "256"},
+      {DType::kUInt8, "-1"},
+      {DType::kInt16, "32768"},
+      {DType::kUInt16, "65536"},
+      {DType::kInt32, "2147483648"},
+      {DType::kUInt32, "4294967296"},
+      {DType::kInt64, "9223372036854775808"},
+      {DType::kUInt64, "18446744073709551616"},
+      {DType::kFloat32, "3.4028236e38"},
+      {DType::kFloat32, "-1e39"},
+      {DType::kFloat32, "0.001e+42"},
+      {DType::kFloat32, "1" + std::string(50, '0') + "e-5"},
+      {DType::kFloat64, "1e309"},
+      {DType::kFloat64, "1e99999999999999999999"},
+  };
+  for (const auto& [dtype, token] : cases) {
+    EXPECT_THAT(read_error(dtype, {2}, "[0," + token + "]"),
+                HasSubstr("element 1 is " + token + ", which is out of range"));
+  }
+}
+
+TEST(Elements, OtherTypesAreErrors) {
+  for (const std::string token : {"1.5", "1.0", "1e2", "NaN", "true", "\"1\"", "01"}) {
+    EXPECT_THAT(read_error(DType::kInt32, {1}, "[" + token + "]"), HasSubstr("as an integer"));
+  }
+  for (const std::string token : {"null", "true", "\"1\"", "{}", "1.", ".5", "+1", "1e", "1e+-2",
+                                  "0x1", "nan", "NaNx", "-"}) {
+    EXPECT_THAT(read_error(DType::kFloat32, {1}, "[" + token + "]"), HasSubstr("not a number"));
+  }
+  EXPECT_THAT(read_error(DType::kBool, {1}, "[1]"), HasSubstr("neither true nor false"));
+  EXPECT_THAT(read_error(DType::kFloat16, {1}, "[1]"), HasSubstr("send it as binary"));
+}
+
+TEST(Elements, FloatsAreRoundedOnce) {
+  // A hair above the midpoint of two floats: a double would hold the midpoint, and round to even.
+  EXPECT_EQ(read_one<float>(DType::kFloat32, "1.00000005960464477539062500001"),
+            std::nextafter(1.0F, 2.0F));
+  EXPECT_EQ(read_one<float>(DType::kFloat32, "3.4028235e38"), Limits<float>::max());
+  EXPECT_EQ(read_one<float>(DType::kFloat32, "1e-45"), Limits<float>::denorm_min());
+  EXPECT_EQ(read_one<double>(DType::kFloat64, "5e-324"), Limits<double>::denorm_min());
+  EXPECT_EQ(read_one<double>(DType::kFloat64, "100000000000000000000000"), 1e23);
+}
+
+TEST(Elements, TinyFloatsRoundToZero) {
+  const std::string data = "[1e-60,-1e-60,1e-99999999999999999999,0." + std::string(60, '0') + "1]";
+  EXPECT_EQ(text_of(read(DType::kFloat32, {4}, data)), "[0.0,-0.0,0.0,0.0]");
+}
+
+TEST(Elements, SpecialValuesRoundTrip) {
+  const Tensor tensor = read(DType::kFloat32, {5}, "[NaN, Infinity ,-Infinity,\r\n-Inf,-0.0]");
+  const float infinity = Limits<float>::infinity();
+  EXPECT_THAT(values_of<float>(tensor), ElementsAre(IsNan(), infinity, -infinity, -infinity, 0));
+  EXPECT_EQ(text_of(tensor), "[NaN,Infinity,-Infinity,-Infinity,-0.0]");
+}
+
+TEST(Elements, FloatsPrintShort) {
+  EXPECT_EQ(text_of(tensor_of<float>(DType::kFloat32, {3}, {0.1F, 2, 1e20F})), "[0.1,2.0,1e+20]");
+}
+
+TEST(Elements, FloatsSurviveBothOurReaderAndOneThatReadsDoubles) {
+  std::vector<float> values = {7.038531e-26F, -7.038531e-26F};
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
+  while (values.size() < 5000) {
+    const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(random()));
+    if (std::isfinite(value)) values.push_back(value);
+  }
+  const Shape shape = {std::ssize(values)};
+  std::string json = text_of(tensor_of(DType::kFloat32, shape, values));
+  EXPECT_EQ(values_of<float>(read(DType::kFloat32, shape, json)), values);
+  char* next = json.data();
+  for (const float value : values)
+    ASSERT_EQ(static_cast<float>(std::strtod(next + 1, &next)), value);
+}
+
+TEST(Elements, AnyNonzeroByteIsTrue) {
+  EXPECT_EQ(text_of(tensor_of<std::uint8_t>(DType::kBool, {3}, {0, 1, 2})), "[false,true,true]");
+}
+
+TEST(Data, MayBeFlatOrNested) {
+  for (const char* data : {"[1,2,3,4,5,6]", "[[1,2,3],[4,5,6]]", "[[[1,2,3]],[[4,5,6]]]"}) {
+    EXPECT_EQ(text_of(read(DType::kInt32, {2, 1, 3}, data)), "[1,2,3,4,5,6]");
+  }
+  EXPECT_EQ(text_of(read(DType::kInt32, {}, "[7]")), "[7]");
+  EXPECT_EQ(read(DType::kInt32, {2, 0}, "[[],[]]").shape(), (Shape{2, 0}));
+  EXPECT_EQ(read(DType::kInt32, {0, 2}, "[]").shape(), (Shape{0, 2}));
+}
+
+TEST(Data, MustFormTheDeclaredBox) {
+  for (const char* data : {"[[1,2],[3,4,5,6]]", "[[1,2,3],4,5,6]", "[1,2,3,[4,5,6]]",
+                           "[[1,2,3],[4,5,[6]]]", "[[],1,2,3,4,5,6]", "[1,2,3,4,5,6,[]]"}) {
+    EXPECT_THAT(read_error(DType::kInt32, {2, 3}, data), HasSubstr("ragged")) << data;
+  }
+  EXPECT_THAT(read_error(DType::kInt32, {2, 3}, "[[1,2],[3,4],[5,6]]"),
+              HasSubstr("the shape is [2, 3], but the data is nested as [3, 2]"));
+  EXPECT_THAT(read_error(DType::kInt32, {2}, "[1]"),
+              HasSubstr("expected 2 elements for the shape [2], got 1"));
+  EXPECT_THAT(read_error(DType::kInt32, {2}, "[1,2,3]"), HasSubstr("got 3"));
+}
+
+TEST(Data, AShapeAloneAllocatesNothing) {
+  // Allocating would fail with "out of memory" instead.
+  EXPECT_THAT(read_error(DType::kInt32, {std::int64_t{1} << 58}, "[1]"), HasSubstr("got 1"));
+  EXPECT_THAT(read_error(DType::kInt32, {INT64_MAX, 4}, "[1]"), HasSubstr("too large"));
+}
+
+TEST(Decoding, DepthIsLimited) {
+  const std::string deep = std::string(100000, '[') + std::string(100000, ']');
+  EXPECT_THAT(read_error(DType::kInt32, {1}, deep), HasSubstr("more than 100 deep"));
+  EXPECT_THAT(decode_error(with_fields(R"("other":)" + deep)), HasSubstr("more than 100 deep"));
+}
+
+TEST(Decoding, TakesAnyOrderAndSpellingThatJsonAllows) {
+  const DecodedRequest decoded = decode_x(
+      "\xEF\xBB\xBF"
+      R"( {"outputs":null,"other":{"a":[1,null,"b"]},"inputs":[{"d\u0061ta":[[3,4]],"note":[[0]],)"
+      R"("shape":[1,2],"datatype":"FP32","name":"\u0078"}],"id":"a\"b"})"
+      "\r\n");
+  EXPECT_EQ(text_of(decoded.request.inputs[0]), "[3.0,4.0]");
+  EXPECT_EQ(decoded.request.id, "a\"b");
+  EXPECT_THAT(decoded.request.outputs, ElementsAre(0, 1));
+  EXPECT_THAT(decoded.binary_outputs, ElementsAre(false, false));
+}
+
+TEST(Decoding, AnOutputsOwnChoiceOfBinaryWins) {
+  const DecodedRequest decoded =
+      decode_x(with_fields(R"("outputs":[{"name":"z"},{"parameters":{"binary_data":false},)"
+                           R"("name":"y"}],"parameters":{"binary_data_output":true})"));
+  EXPECT_THAT(decoded.request.outputs, ElementsAre(1, 0));
+  EXPECT_THAT(decoded.binary_outputs, ElementsAre(true, false));
+}
+
+TEST(Decoding, ATimeoutBecomesADeadline) {
+  const auto deadline = [](const std::string& timeout) {
+    return decode_x(with_fields(R"("parameters":{"a":-1,"b":0.5,"timeout":)" + timeout + "}"))
+        .request.deadline;
+  };
+  const Clock::time_point before = Clock::now();
+  const Clock::time_point set = deadline("2000000") - std::chrono::seconds(2);
+  EXPECT_TRUE(before <= set && set <= Clock::now());
+  EXPECT_EQ(deadline("0"), Clock::time_point::max());
+  EXPECT_EQ(deadline("18446744073709551615"), Clock::time_point::max());
+}
+
+TEST(Decoding, NamesWhatIsWrong) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "not valid JSON"},
+      {"[]", "must be a JSON object"},
+      {with_inputs(kInput) + "{}", "text follows its end"},
+      {with_fields(R"("other":tru)"), "not valid JSON"},
+      {with_fields("\"id\":\"\xFF\""), "UTF-8"},
+      {with_fields(R"("id":7)"), "'id' must be a string, got 7"},
+      {with_fields(R"("inputs":[])"), "'inputs' is given twice"},
+      {"{}", "expected 1 inputs, got 0; missing 'x'"},
+      {with_inputs(kInput + "," + kInput), "input 'x' is given twice"},
+      {with_inputs("{}"), "no 'name'"},
+      {with_inputs(R"({"name":"x","shape":[1.5]})"), "must hold 64-bit integers, got 1.5"},
+      {with_inputs(R"({"name":"q","datatype":"FP32","shape":[1,2]})"),
+       "no input 'q': expected one of 'x'"},
+      {with_inputs(R"({"name":"x","datatype":"BYTES","shape":[1,2]})"),
+       "expected the datatype FP32, got BYTES"},
+      {with_inputs(R"({"name":"x","datatype":"FP32","shape":[2]})"),
+       "expected rank 2, shape [-1, 2]; got rank 1, shape [2]"},
+      {with_inputs(R"({"name":"x","datatype":"FP32","shape":[1,3]})"),
+       "expected the shape [-1, 2], got [1, 3]"},
+      {with_inputs(R"({"name":"x","datatype":"FP32","shape":[-1,2]})"), "got [-1, 2]"},
+      {with_inputs(R"({"name":"x","datatype":"FP32","shape":[1,2]})"), "has neither"},
+      {with_fields(R"("outputs":[{"name":"q"}])"), "no output 'q': expected one of 'y', 'z'"},
+      {with_fields(R"("outputs":[{"name":"y"},{"name":"y"}])"), "requested twice"},
+      {with_fields(R"("parameters":{"a":[1]})"), "got an array"},
+      {with_fields(R"("parameters":{"timeout":-1})"), "0 or more"},
+      {with_fields(R"("parameters":{"triton_a":1})"), "reserved"},
+      {with_fields(R"("parameters":{"sequence_id":"s"})"), "unsupported: sequences"},
+      {with_fields(R"("parameters":{"sequence_id":0,"sequence_start":false})"), "no error"},
+  };
+  for (const auto& [body, message] : cases) EXPECT_THAT(decode_error(body), HasSubstr(message));
+}
+
+TEST(Decoding, EveryTruncationOrLostCharacterIsHandled) {
+  const std::string body = with_fields(R"("outputs":[{"name":"y","parameters":{"a":"b"}}])");
+  for (std::size_t i = 0; i < body.size(); ++i) {
+    EXPECT_THAT(decode_error(body.substr(0, i)), testing::StartsWith("invalid_argument"));
+    if (std::string_view("{}[]\":").find(body[i]) != std::string_view::npos) {
+      EXPECT_THAT(decode_error(std::string(body).erase(i, 1)),
+                  testing::StartsWith("invalid_argument"))
+          << i;
+    }
+  }
+}
+
+std::string binary_input(std::string_view name, DType dtype, std::string_view shape, int size) {
+  return fmt::format(
+      R"({{"name":"{}","datatype":"{}","shape":{},"parameters":{{"binary_data_size":{}}}}})", name,
+      datatype_of(dtype), shape, size);
+}
+
+TEST(Binary, TensorsFollowInTheOrderOfTheJsonAtAnyOffset) {
+  const double value = 0.1;
+  for (std::size_t shift = 0; shift < sizeof value; ++shift) {
+    const std::string json = with_inputs(binary_input("b", DType::kUInt8, "[1]", 1) + "," +
+                                         binary_input("a", DType::kFloat64, "[1]", 8)) +
+                             std::string(shift, ' ');
+    const std::string bytes(reinterpret_cast<const char*>(&value), sizeof value);
+    const Request request = decode({spec("a", DType::kFloat64, {1}), spec("b", DType::kUInt8, {1})},
+                                   fmt::format("{}\x07{}", json, bytes), json.size())
+                                .request;
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(request.inputs[0].data()) % sizeof value, 0);
+    EXPECT_EQ(text_of(request.inputs[0]) + text_of(request.inputs[1]), "[0.1][7]");
+  }
+}
+
+TEST(Binary, SizesMustAgree) {
+  const auto error = [](std::string_view shape, int declared, int sent) {
+    const std::string json = with_inputs(binary_input("x", DType::kFloat32, shape, declared));
+    return decode_error(json + std::string(sent, '\0'), json.size());
+  };
+  EXPECT_EQ(error("[1,2]", 8, 8), "no error");
+  EXPECT_THAT(error("[1,2]", 4, 4), HasSubstr("expected 8 bytes for FP32 of shape [1, 2], got 4"));
+  EXPECT_THAT(error("[1,2]", 8, 7), HasSubstr("is 8, but 7 bytes are left"));
+  EXPECT_THAT(error("[1,2]", 8, 9), HasSubstr("1 bytes after the JSON"));
+  EXPECT_THAT(error("[1,2]", -8, 8), HasSubstr("0 or more"));
+  EXPECT_THAT(error("[100000000000000000,2]", 8, 8), HasSubstr("got 8"));
+  EXPECT_THAT(decode_error("{}", 3), HasSubstr("is 3, but the body has 2 bytes"));
+}
+
+TEST(Binary, ABareTensorIsOneRow) {
+  const std::vector inputs = {spec("x", DType::kInt16, {-1, -1, 2})};
+  const DecodedRequest decoded = decode(inputs, std::string(12, '\1'), 0);
+  EXPECT_EQ(decoded.request.inputs[0].shape(), (Shape{1, 3, 2}));
+  EXPECT_THAT(decoded.binary_outputs, ElementsAre(true, true));
+  EXPECT_THAT(error_of([&] { decode(inputs, std::string(13, '\1'), 0); }), HasSubstr("got 13"));
+  EXPECT_THAT(error_of([] { decode({spec("x", DType::kInt8, {-1, -1, -1})}, "ab", 0); }),
+              HasSubstr("describe it in JSON"));
+}
+
+TEST(Encoding, EscapesTextAndSetsBinaryTensorsAside) {
+  const Model model{.name = "caf\xC3\xA9\xFF",
+                    .outputs = {spec("a\"", DType::kInt32, {}), spec("b", DType::kInt32, {})}};
+  const Request request{.model = std::make_shared<Model>(model), .id = "\\\n", .outputs = {1, 0}};
+  const Tensor matrix = tensor_of<std::int32_t>(DType::kInt32, {1, 2}, {5, 6});
+  const EncodedResponse encoded = encode_response(request, {matrix, matrix}, {true, false});
+  EXPECT_EQ(encoded.json,
+            R"({"id":"\\\n","model_name":"café)"
+            "\xEF\xBF\xBD"
+            R"(","model_version":"1","outputs":[)"
+            R"({"name":"b","datatype":"INT32","shape":[1,2],"parameters":{"binary_data_size":8}},)"
+            R"({"name":"a\"","datatype":"INT32","shape":[1,2],"data":[5,6]}]})");
+  ASSERT_EQ(encoded.binary.size(), 1);
+  EXPECT_EQ(encoded.binary[0].data(), matrix.data());
+}
+
+}  // namespace
+}  // namespace ingot::server
