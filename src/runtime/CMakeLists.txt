@@ -1,0 +1,31 @@
+# Linking as C, without libstdc++, proves that nothing here needs it.
+add_compile_options(-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
+add_compile_definitions(_FILE_OFFSET_BITS=64)
+add_link_options(LINKER:--gc-sections LINKER:--no-undefined)
+set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
+
+ingot_library(runtime SOURCES
+  atomic_write.cpp call.cpp checksum.cpp container.cpp cpu.cpp cpu_budget.cpp dtype.cpp
+  executable.cpp host_math.cpp pool.cpp status.cpp workspace.cpp
+  tool/npy.cpp tool/tensor_files.cpp tool/values.cpp)
+target_link_libraries(ingot_runtime PUBLIC m pthread)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(ingot_runtime PRIVATE checksum_avx2.cpp)
+  set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
+endif()
+
+# libingot_runtime.so: <ingot/runtime.h> and nothing else. It is never unloaded, as the pool's
+# threads run its code.
+add_library(ingot_runtime_shared SHARED $<TARGET_OBJECTS:ingot_runtime>)
+target_include_directories(ingot_runtime_shared INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(ingot_runtime_shared PRIVATE m pthread)
+target_link_options(ingot_runtime_shared PRIVATE LINKER:-z,nodelete
+                    "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(ingot_runtime_shared PROPERTIES OUTPUT_NAME ingot_runtime LINKER_LANGUAGE C)
+ingot_package(ingot_runtime_shared)
+
+add_executable(ingot-run tool/main.cpp)
+target_compile_definitions(ingot-run PRIVATE INGOT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ingot-run PRIVATE ingot_runtime)
+set_target_properties(ingot-run PROPERTIES LINKER_LANGUAGE C)
+ingot_package(ingot-run)

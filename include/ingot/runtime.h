@@ -1,0 +1,119 @@
+/* Opens and runs .ingot files. Plain C; link libingot_runtime, which needs only libc, or libingot.
+ *
+ * Every function is safe from many threads at once, and in a child after fork.
+ * An .ingot file is native code: open only those that you would run as a program.
+ */
+#ifndef INGOT_RUNTIME_H_
+#define INGOT_RUNTIME_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ingot/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Why this thread's latest failed call failed. Valid until its next call of the runtime. */
+const char* ingot_error_message(void);
+
+/* NumPy's name, such as "float32", and the bytes in an element. Null and 0 for no ingot_dtype. */
+const char* ingot_dtype_name(int32_t dtype);
+size_t ingot_dtype_size(int32_t dtype);
+
+/* The most threads that a call can use, its caller included: INGOT_NUM_THREADS, else what the
+ * process's affinity mask and cgroup quota allow. */
+ingot_status ingot_thread_count(int32_t* count);
+
+/* Open and close. */
+
+typedef struct ingot_executable ingot_executable;
+
+/* Options grow at the end, and zero is every field's default. Set `size` to the struct's size and
+ * leave the rest zero, or pass null for the defaults. */
+typedef struct ingot_open_options {
+  size_t size;
+  int32_t threads;     /* the most that one call uses; 0 for all */
+  int32_t skip_verify; /* nonzero skips the weights' checksums; the rest is always checked */
+} ingot_open_options;
+
+/* Maps and checks a file, and picks the best variant that this processor runs. While it is open,
+ * replace the file only by renaming another over it. On failure `*executable` is null. */
+ingot_status ingot_open(const char* path, const ingot_open_options* options,
+                        ingot_executable** executable);
+/* No call may be running. Outputs stay valid. Closing null does nothing. */
+void ingot_close(ingot_executable* executable);
+
+/* Describe. What these return lives as long as the executable. */
+
+typedef struct ingot_tensor_spec {
+  const char* name;
+  int32_t dtype; /* an ingot_dtype */
+  int32_t rank;
+  const int64_t* dims;          /* -1 where free */
+  const char* const* dim_names; /* "" where fixed or unnamed */
+} ingot_tensor_spec;
+
+size_t ingot_input_count(const ingot_executable* executable);
+size_t ingot_output_count(const ingot_executable* executable);
+/* Null past the last. */
+const ingot_tensor_spec* ingot_input_spec(const ingot_executable* executable, size_t index);
+const ingot_tensor_spec* ingot_output_spec(const ingot_executable* executable, size_t index);
+/* Of the variant that runs, such as "x86-64-v3". */
+const char* ingot_target(const ingot_executable* executable);
+/* Null if calls may be joined and split along the leading axis; else why they may not. */
+const char* ingot_batching_obstacle(const ingot_executable* executable);
+/* The compile report: `*size` bytes of JSON, with no NUL after them. */
+const char* ingot_report(const ingot_executable* executable, size_t* size);
+
+/* Run. Tensors are dense, row-major and aligned to their element. */
+
+typedef struct ingot_input {
+  const void* data;
+  size_t byte_size;
+  int32_t dtype; /* an ingot_dtype */
+  int32_t rank;
+  const int64_t* dims;
+  intptr_t device; /* 0, for the CPU's memory */
+} ingot_input;
+
+typedef struct ingot_output {
+  /* Going in: a buffer of `capacity` bytes that overlaps no other tensor, or null to have one
+   * allocated, which the caller then owns and gives to ingot_free. */
+  void* data;
+  size_t capacity;
+  intptr_t device; /* 0, for the CPU's memory */
+  /* Coming out. After a buffer proved too small, they tell what it has to hold. */
+  size_t byte_size;
+  int32_t dtype;
+  int32_t rank;
+  int64_t dims[INGOT_MAX_RANK];
+} ingot_output;
+
+typedef struct ingot_run_options {
+  size_t size;
+  /* Storing a nonzero value here ends the call with INGOT_CANCELLED. */
+  const volatile int32_t* cancel;
+  /* Supplies the memory of each output that came with none, once its shape and `byte_size` are
+   * set. It runs on the caller's thread. Null, even for 0 bytes, fails the call. The memory stays
+   * the caller's, after a failure too. */
+  void* (*allocate_output)(void* context, size_t index, const ingot_output* output);
+  void* context;
+  intptr_t threads; /* lowers the executable's limit for this call; 0 leaves it */
+} ingot_run_options;
+
+/* Takes tensors in the order of the specs. After a failure there is nothing new to free, the
+ * caller's buffers hold anything, and the executable is as good as before. */
+ingot_status ingot_run(const ingot_executable* executable, const ingot_input* inputs,
+                       size_t input_count, ingot_output* outputs, size_t output_count,
+                       const ingot_run_options* options);
+
+/* Frees an output that ingot_run allocated. Freeing null does nothing. */
+void ingot_free(void* data);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* INGOT_RUNTIME_H_ */

@@ -1,0 +1,287 @@
+// ingot_run: checks the caller's tensors, and serves the program as <ingot/abi.h> describes.
+#include <algorithm>
+#include <atomic>
+#include <cinttypes>
+#include <cstdlib>
+
+#include "runtime/dtype.h"
+#include "runtime/executable.h"
+#include "runtime/host_math.h"
+#include "runtime/options.h"
+#include "runtime/pool.h"
+#include "runtime/workspace.h"
+
+namespace ingot::runtime {
+namespace {
+
+constexpr std::int32_t kNeverCancelled = 0;
+
+bool is_aligned(const void* data, std::int32_t dtype) {
+  return (reinterpret_cast<std::uintptr_t>(data) & (ingot_dtype_size(dtype) - 1)) == 0;
+}
+
+[[gnu::cold]] ingot_status wrong_count(const char* what, std::span<const ingot_tensor_spec> specs,
+                                       std::size_t count) {
+  Text names;
+  for (const ingot_tensor_spec& spec : specs) {
+    names.append("%s'%s'", &spec == specs.data() ? "" : ", ", spec.name);
+  }
+  return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "expected %zu %s%s (%s), got %zu", specs.size(), what,
+                    specs.size() == 1 ? "" : "s", names.c_str(), count);
+}
+
+[[gnu::cold]] ingot_status wrong_shape(const ingot_tensor_spec& spec, const ingot_input& input) {
+  Text expected;
+  Text got;
+  if (input.rank != spec.rank) {
+    expected.append("rank %d with ", spec.rank);
+    got.append("rank %d with ", input.rank);
+  }
+  expected.append("shape ").append_shape(spec.rank, spec.dims, spec.dim_names);
+  got.append("shape ").append_shape(input.rank, input.dims);
+  return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected %s, got %s", spec.name,
+                    expected.c_str(), got.c_str());
+}
+
+ingot_status check_input(const ingot_tensor_spec& spec, const ingot_input& input) {
+  if (input.dtype != spec.dtype) {
+    const char* got = ingot_dtype_name(input.dtype);
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected dtype %s, got %s", spec.name,
+                      ingot_dtype_name(spec.dtype), got == nullptr ? "an unknown one" : got);
+  }
+  if ((input.dims == nullptr && input.rank > 0) || (input.data == nullptr && input.byte_size > 0)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': `data` or `dims` is null", spec.name);
+  }
+  if (input.rank != spec.rank) return wrong_shape(spec, input);
+  for (std::int32_t axis = 0; axis < spec.rank; ++axis) {
+    if (input.dims[axis] < 0 || (spec.dims[axis] >= 0 && input.dims[axis] != spec.dims[axis])) {
+      return wrong_shape(spec, input);
+    }
+  }
+  const auto bytes = tensor_bytes(input.dtype, input.rank, input.dims);
+  if (!bytes) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': the shape %s is too large", spec.name,
+                      Text().append_shape(input.rank, input.dims).c_str());
+  }
+  if (*bytes != input.byte_size) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected %zu bytes for shape %s, got %zu",
+                      spec.name, *bytes, Text().append_shape(input.rank, input.dims).c_str(),
+                      input.byte_size);
+  }
+  if (input.byte_size > 0 && !is_aligned(input.data, input.dtype)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': its data is not aligned to %zu bytes",
+                      spec.name, ingot_dtype_size(input.dtype));
+  }
+  if (input.device != 0) {
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "input '%s': `device` must be 0, the CPU", spec.name);
+  }
+  return INGOT_OK;
+}
+
+ingot_status check_output(const ingot_tensor_spec& spec, const ingot_output& output) {
+  if (!is_aligned(output.data, spec.dtype)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "output '%s': its buffer is not aligned to %zu bytes",
+                      spec.name, ingot_dtype_size(spec.dtype));
+  }
+  if (output.device != 0) {
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "output '%s': `device` must be 0, the CPU", spec.name);
+  }
+  return INGOT_OK;
+}
+
+/// The call record, and behind it what the services need.
+class Call : public ingot_abi_call {
+ public:
+  Call(const ingot_executable& executable, const ingot_run_options& options, int threads,
+       Workspace& workspace, ingot_output* outputs)
+      : ingot_abi_call{
+            .size = sizeof(ingot_abi_call),
+            .weights = executable.weights,
+            .cancel = options.cancel != nullptr ? options.cancel : &kNeverCancelled,
+            .workers = threads,
+            .status = INGOT_OK,
+            .parallel_for = [](ingot_abi_call* call, ingot_abi_task task, const void* closure,
+                   std::intptr_t count) { self(call).team_.parallel_for(task, closure, count); },
+            .arena = [](ingot_abi_call* call, std::int64_t bytes) {
+                  return self(call).take_memory(&Workspace::arena, bytes);
+                },
+            .allocate = [](ingot_abi_call* call, std::int64_t bytes) {
+                  return self(call).take_memory(&Workspace::allocate, bytes);
+                },
+            .release = [](ingot_abi_call* call, void* block) { self(call).workspace_.release(block); },
+            .allocate_output = [](ingot_abi_call* call, std::intptr_t index, const std::int64_t* dims) {
+                  return self(call).place_output(static_cast<std::size_t>(index), dims);
+                },
+            .fail = report_failure,
+            .math = apply_math},
+        executable_(executable),
+        options_(options),
+        workspace_(workspace),
+        outputs_(outputs),
+        team_(threads) {}
+
+  ingot_status run(std::span<const ingot_input> given) {
+    const std::size_t output_count = executable_.outputs.size();
+    ingot_abi_tensor* records = workspace_.input_records(given.size());
+    output_states_ = workspace_.output_flags(output_count);
+    if (records == nullptr || output_states_ == nullptr) return out_of_memory();
+    std::ranges::transform(given, records, [](const ingot_input& input) {
+      return ingot_abi_tensor{.data = input.data, .dims = input.dims};
+    });
+    inputs = records;
+    std::fill_n(output_states_, output_count, kPending);
+
+    executable_.program(this);
+
+    for (std::size_t i = 0; i < output_count; ++i) {
+      if (output_states_[i] == kPending && claim_failure(INGOT_INTERNAL)) {
+        message_.append("output '%s' was not computed", executable_.outputs[i].name);
+      }
+    }
+    if (status == INGOT_OK) return INGOT_OK;
+    for (std::size_t i = 0; i < output_count; ++i) {
+      if (output_states_[i] == kAllocated) std::free(outputs_[i].data);
+      if (output_states_[i] == kAllocated || output_states_[i] == kFromCallback) {
+        outputs_[i].data = nullptr;
+      }
+    }
+    return INGOT_FAIL(static_cast<ingot_status>(status), "%s", message_.c_str());
+  }
+
+ private:
+  enum OutputState : std::uint8_t { kPending, kInBuffer, kFromCallback, kAllocated };
+
+  static Call& self(ingot_abi_call* call) { return *static_cast<Call*>(call); }
+
+  /// True for the first to fail, who then writes the message. Tasks may race for it.
+  bool claim_failure(std::intptr_t failure) {
+    std::intptr_t expected = INGOT_OK;
+    return std::atomic_ref(status).compare_exchange_strong(expected, failure);
+  }
+
+  static void report_failure(ingot_abi_call* call, std::intptr_t failure, const char* format,
+                             const std::int64_t* values) {
+    if (!self(call).claim_failure(failure)) return;
+    for (const char* next = format; *next != '\0'; ++next) {
+      if (next[0] == '%' && next[1] == 'd') {
+        self(call).message_.append("%" PRId64, *values++);
+        ++next;
+      } else {
+        self(call).message_.append("%c", *next);
+        if (next[0] == '%' && next[1] == '%') ++next;
+      }
+    }
+  }
+
+  void* take_memory(void* (Workspace::*source)(std::size_t), std::int64_t bytes) {
+    if (bytes < 0 || bytes > PTRDIFF_MAX) {
+      if (claim_failure(INGOT_INVALID_ARGUMENT)) {
+        message_.append("these inputs make a tensor that is too large to address");
+      }
+      return nullptr;
+    }
+    void* memory = (workspace_.*source)(static_cast<std::size_t>(bytes));
+    if (memory == nullptr && claim_failure(INGOT_UNAVAILABLE)) {
+      message_.append("out of memory: these inputs need %" PRId64 " more bytes", bytes);
+    }
+    return memory;
+  }
+
+  void* place_output(std::size_t index, const std::int64_t* dims) {
+    const ingot_tensor_spec& spec = executable_.outputs[index];
+    ingot_output& output = outputs_[index];
+    output.dtype = spec.dtype;
+    output.rank = spec.rank;
+    std::copy_n(dims, spec.rank, output.dims);
+    const auto bytes = tensor_bytes(spec.dtype, spec.rank, dims);
+    if (!bytes) return refuse_output(index, INGOT_INVALID_ARGUMENT, "it is too large to address");
+    output.byte_size = *bytes;
+
+    if (output.data != nullptr) {
+      if (output.capacity < *bytes) {
+        return refuse_output(
+            index, INGOT_INVALID_ARGUMENT,
+            Text().append("expected a buffer of %zu bytes, got %zu", *bytes, output.capacity).c_str());
+      }
+      output_states_[index] = kInBuffer;
+      return output.data;
+    }
+    const bool callback = options_.allocate_output != nullptr;
+    output.data = callback ? options_.allocate_output(options_.context, index, &output)
+                           : allocate_aligned(*bytes);
+    if (output.data == nullptr) return refuse_output(index, INGOT_UNAVAILABLE, "out of memory");
+    output.capacity = *bytes;
+    output_states_[index] = callback ? kFromCallback : kAllocated;
+    if (!is_aligned(output.data, spec.dtype)) {
+      return refuse_output(index, INGOT_INVALID_ARGUMENT, "its memory is not aligned");
+    }
+    return output.data;
+  }
+
+  [[gnu::cold]] void* refuse_output(std::size_t index, ingot_status failure, const char* why) {
+    if (claim_failure(failure)) {
+      message_.append("output '%s' of shape ", executable_.outputs[index].name)
+          .append_shape(outputs_[index].rank, outputs_[index].dims)
+          .append(": %s", why);
+    }
+    return nullptr;
+  }
+
+  const ingot_executable& executable_;
+  const ingot_run_options& options_;
+  Workspace& workspace_;
+  ingot_output* outputs_;
+  std::uint8_t* output_states_ = nullptr;
+  Team team_;
+  Text message_;
+};
+
+ingot_status run(const ingot_executable& executable, std::span<const ingot_input> inputs,
+                 std::span<ingot_output> outputs, const ingot_run_options* given_options) {
+  ingot_run_options options{};
+  INGOT_TRY(read_options(given_options, options));
+  if (inputs.size() != executable.inputs.size()) {
+    return wrong_count("input", executable.inputs, inputs.size());
+  }
+  if (outputs.size() != executable.outputs.size()) {
+    return wrong_count("output", executable.outputs, outputs.size());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    INGOT_TRY(check_input(executable.inputs[i], inputs[i]));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    INGOT_TRY(check_output(executable.outputs[i], outputs[i]));
+  }
+  if (options.cancel != nullptr && __atomic_load_n(options.cancel, __ATOMIC_RELAXED) != 0) {
+    return INGOT_FAIL(INGOT_CANCELLED, "the call was cancelled");
+  }
+
+  std::int32_t threads = 0;
+  INGOT_TRY(ingot_thread_count(&threads));
+  if (executable.threads > 0) threads = std::min(threads, executable.threads);
+  if (options.threads > 0 && options.threads < threads) {
+    threads = static_cast<std::int32_t>(options.threads);
+  }
+  Workspace* workspace = Workspace::take();
+  if (workspace == nullptr) return out_of_memory();
+  const ingot_status status =
+      Call(executable, options, threads, *workspace, outputs.data()).run(inputs);
+  workspace->give_back();
+  return status;
+}
+
+}  // namespace
+}  // namespace ingot::runtime
+
+ingot_status ingot_run(const ingot_executable* executable, const ingot_input* inputs,
+                       size_t input_count, ingot_output* outputs, size_t output_count,
+                       const ingot_run_options* options) {
+  if (executable == nullptr || (inputs == nullptr && input_count > 0) ||
+      (outputs == nullptr && output_count > 0)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
+                      "ingot_run: `executable`, `inputs` or `outputs` is null");
+  }
+  return ingot::runtime::run(*executable, {inputs, input_count}, {outputs, output_count}, options);
+}
+
+void ingot_free(void* data) { std::free(data); }

@@ -1,0 +1,50 @@
+#include "runtime/cpu.h"
+
+namespace ingot::runtime {
+
+#ifdef __x86_64__
+
+const char* host_architecture() { return "x86-64"; }
+
+const char* host_target() {
+  if (__builtin_cpu_supports("x86-64-v4")) return "x86-64-v4";
+  if (__builtin_cpu_supports("x86-64-v3")) return "x86-64-v3";
+  if (__builtin_cpu_supports("x86-64-v2")) return "x86-64-v2";
+  return "x86-64";
+}
+
+bool host_has_feature(std::string_view name) {
+  struct Feature {
+    std::string_view name;
+    bool present;
+  };
+// The builtin takes only a literal.
+#define INGOT_FEATURE(literal) Feature{literal, __builtin_cpu_supports(literal) != 0}
+  const Feature features[] = {
+      {"cx16", __builtin_cpu_supports("cmpxchg16b") != 0},
+      {"sahf", __builtin_cpu_supports("lahf_lm") != 0},
+      INGOT_FEATURE("popcnt"), INGOT_FEATURE("sse3"), INGOT_FEATURE("sse4.1"),
+      INGOT_FEATURE("sse4.2"), INGOT_FEATURE("ssse3"), INGOT_FEATURE("avx"), INGOT_FEATURE("avx2"),
+      INGOT_FEATURE("bmi"), INGOT_FEATURE("bmi2"), INGOT_FEATURE("f16c"), INGOT_FEATURE("fma"),
+      INGOT_FEATURE("lzcnt"), INGOT_FEATURE("movbe"), INGOT_FEATURE("xsave"),
+      INGOT_FEATURE("avx512f"), INGOT_FEATURE("avx512bw"), INGOT_FEATURE("avx512cd"),
+      INGOT_FEATURE("avx512dq"), INGOT_FEATURE("avx512vl"),
+  };
+#undef INGOT_FEATURE
+  for (const Feature& feature : features) {
+    if (feature.name == name) return feature.present;
+  }
+  return false;
+}
+
+#elif defined(__aarch64__)
+
+const char* host_architecture() { return "arm64"; }
+const char* host_target() { return "linux-arm64"; }
+bool host_has_feature(std::string_view /*name*/) { return false; }
+
+#else
+#error "Ingot runs on x86-64 and ARM64"
+#endif
+
+}  // namespace ingot::runtime

@@ -1,0 +1,220 @@
+#include "runtime/executable.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+#include "runtime/cpu.h"
+#include "runtime/options.h"
+#include "runtime/workspace.h"
+
+namespace ingot::runtime {
+namespace {
+
+constinit std::atomic<int> open_count = 0;
+
+/// Fills an executable from its container, trusting no index or offset in it.
+class Loader {
+ public:
+  Loader(ingot_executable& executable, const char* name)
+      : executable_(executable),
+        file_(executable.file),
+        name_(name),
+        strings_(file_.section<char>(INGOT_SECTION_STRINGS)) {}
+
+  ingot_status load() {
+    const auto model = file_.section<ingot_file_model>(INGOT_SECTION_MODEL);
+    if (strings_.empty() || strings_.back() != '\0' || model.empty()) return malformed();
+    executable_.source_digest = string_at(model[0].source_digest);
+
+    std::uint32_t variant = 0;
+    INGOT_TRY(choose_variant(variant));
+    for (const auto& program : file_.section<ingot_file_program>(INGOT_SECTION_PROGRAMS)) {
+      if (program.variant != variant || std::strcmp(string_at(program.name), "main") != 0) continue;
+      INGOT_TRY(read_signature(program));
+      return stray_string_ ? malformed() : map_code(program);
+    }
+    return malformed();
+  }
+
+ private:
+  [[nodiscard]] ingot_status malformed() const {
+    return damaged(name_, "its description is malformed");
+  }
+
+  const char* string_at(std::uint32_t offset) {
+    stray_string_ |= offset >= strings_.size();
+    return offset < strings_.size() ? &strings_[offset] : "";
+  }
+
+  /// Lists what this processor lacks to run `variant`; nothing if it can.
+  Text missing_for(const ingot_file_variant& variant) {
+    Text missing;
+    if (const char* architecture = string_at(variant.architecture);
+        std::strcmp(architecture, host_architecture()) != 0) {
+      missing.append("the %s architecture", architecture);
+      return missing;
+    }
+    for (const char* feature = string_at(variant.features); *feature != '\0';) {
+      const std::size_t length = std::strcspn(feature, ",");
+      if (!host_has_feature({feature, length})) {
+        missing.append("%s%.*s", missing.c_str()[0] == '\0' ? "" : ", ", static_cast<int>(length),
+                       feature);
+      }
+      feature += length + (feature[length] == ',' ? 1 : 0);
+    }
+    return missing;
+  }
+
+  ingot_status choose_variant(std::uint32_t& chosen) {
+    const auto variants = file_.section<ingot_file_variant>(INGOT_SECTION_VARIANTS);
+    Text reasons;
+    for (chosen = 0; chosen < variants.size(); ++chosen) {
+      executable_.target = string_at(variants[chosen].target);
+      const Text missing = missing_for(variants[chosen]);
+      if (missing.c_str()[0] == '\0') return INGOT_OK;
+      reasons.append("%sits code for %s needs %s", chosen == 0 ? "" : "; ", executable_.target,
+                     missing.c_str());
+    }
+    if (variants.empty() || stray_string_) return malformed();
+    return INGOT_FAIL(INGOT_UNSUPPORTED,
+                      "'%s' cannot run on this processor: %s. Compile the model with --target %s.",
+                      name_, reasons.c_str(), host_target());
+  }
+
+  ingot_status read_signature(const ingot_file_program& program) {
+    const auto tensors = file_.section<ingot_file_tensor>(INGOT_SECTION_TENSORS);
+    const auto dims = file_.section<ingot_file_dim>(INGOT_SECTION_DIMS);
+    const std::uint64_t count = std::uint64_t{program.input_count} + program.output_count;
+    if (program.first_tensor + count > tensors.size()) return malformed();
+    if (!executable_.specs.reset(count) || !executable_.dims.reset(dims.size()) ||
+        !executable_.dim_names.reset(dims.size())) {
+      return out_of_memory();
+    }
+    for (std::size_t i = 0; i < dims.size(); ++i) {
+      if (dims[i].size < -1 || dims[i].size > INGOT_MAX_EXTENT) return malformed();
+      executable_.dims[i] = dims[i].size;
+      executable_.dim_names[i] = string_at(dims[i].name);
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      const ingot_file_tensor& tensor = tensors[program.first_tensor + i];
+      if (tensor.rank > INGOT_MAX_RANK ||
+          std::uint64_t{tensor.first_dim} + tensor.rank > dims.size()) {
+        return malformed();
+      }
+      const auto dtype = static_cast<std::int32_t>(tensor.dtype);
+      if (ingot_dtype_size(dtype) == 0) {
+        return INGOT_FAIL(INGOT_UNSUPPORTED,
+                          "'%s': tensor '%s' has dtype %d, which is newer than this runtime. "
+                          "Upgrade Ingot.",
+                          name_, string_at(tensor.name), dtype);
+      }
+      executable_.specs[i] = {.name = string_at(tensor.name),
+                              .dtype = dtype,
+                              .rank = static_cast<std::int32_t>(tensor.rank),
+                              .dims = executable_.dims.data() + tensor.first_dim,
+                              .dim_names = executable_.dim_names.data() + tensor.first_dim};
+    }
+    executable_.inputs = {executable_.specs.data(), program.input_count};
+    executable_.outputs = {executable_.specs.data() + program.input_count, program.output_count};
+    if ((program.flags & INGOT_PROGRAM_ROWS_INDEPENDENT) == 0) {
+      executable_.batching_obstacle = string_at(program.batching_obstacle);
+    }
+    return INGOT_OK;
+  }
+
+  ingot_status map_code(const ingot_file_program& program) {
+    const auto code = file_.section<std::byte>(INGOT_SECTION_CODE, program.variant);
+    executable_.weights = file_.section<std::byte>(INGOT_SECTION_WEIGHTS, program.variant).data();
+    if (program.entry >= code.size() || executable_.weights == nullptr) return malformed();
+    auto* base = const_cast<std::byte*>(code.data());
+    if (mprotect(base, code.size(), PROT_READ | PROT_EXEC) != 0) {
+      return INGOT_FAIL(INGOT_UNAVAILABLE,
+                        "cannot run the code in '%s': %s. Keep it on a file system that is not "
+                        "mounted noexec.",
+                        name_, std::strerror(errno));
+    }
+    executable_.program = reinterpret_cast<ingot_abi_program>(base + program.entry);
+    return INGOT_OK;
+  }
+
+  ingot_executable& executable_;
+  const Container& file_;
+  const char* name_;
+  std::span<const char> strings_;
+  bool stray_string_ = false;
+};
+
+}  // namespace
+
+ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_options* options,
+                             ingot_executable** executable) {
+  *executable = nullptr;
+  ingot_open_options settings{};
+  INGOT_TRY(read_options(options, settings));
+  void* memory = std::malloc(sizeof(ingot_executable));
+  if (memory == nullptr) return out_of_memory();
+  auto* opened = new (memory) ingot_executable;
+  ++open_count;
+  opened->threads = settings.threads;
+  ingot_status status = opened->file.open(descriptor, name, settings);
+  if (status == INGOT_OK) status = Loader(*opened, name).load();
+  if (status == INGOT_OK) {
+    *executable = opened;
+  } else {
+    ingot_close(opened);
+  }
+  return status;
+}
+
+}  // namespace ingot::runtime
+
+ingot_status ingot_open(const char* path, const ingot_open_options* options,
+                        ingot_executable** executable) {
+  if (executable != nullptr) *executable = nullptr;
+  if (path == nullptr || executable == nullptr) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "ingot_open: `path` or `executable` is null");
+  }
+  // Without O_NONBLOCK, a named pipe would block before it could be refused.
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return ingot::runtime::fail_with_errno("open", path);
+  const ingot_status status = ingot::runtime::open_descriptor(descriptor, path, options, executable);
+  close(descriptor);
+  return status;
+}
+
+void ingot_close(ingot_executable* executable) {
+  if (executable == nullptr) return;
+  executable->~ingot_executable();
+  std::free(executable);
+  if (--ingot::runtime::open_count == 0) ingot::runtime::Workspace::free_idle();
+}
+
+size_t ingot_input_count(const ingot_executable* executable) { return executable->inputs.size(); }
+
+size_t ingot_output_count(const ingot_executable* executable) { return executable->outputs.size(); }
+
+const ingot_tensor_spec* ingot_input_spec(const ingot_executable* executable, size_t index) {
+  return index < executable->inputs.size() ? &executable->inputs[index] : nullptr;
+}
+
+const ingot_tensor_spec* ingot_output_spec(const ingot_executable* executable, size_t index) {
+  return index < executable->outputs.size() ? &executable->outputs[index] : nullptr;
+}
+
+const char* ingot_target(const ingot_executable* executable) { return executable->target; }
+
+const char* ingot_batching_obstacle(const ingot_executable* executable) {
+  return executable->batching_obstacle;
+}
+
+const char* ingot_report(const ingot_executable* executable, size_t* size) {
+  const auto report = executable->file.section<char>(INGOT_SECTION_REPORT);
+  *size = report.size();
+  return report.empty() ? "" : report.data();
+}

@@ -1,0 +1,197 @@
+// ingot-run: the runtime alone, for devices that have nothing else.
+#include <getopt.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <memory>
+#include <optional>
+
+#include "runtime/executable.h"
+#include "runtime/tool/tensor_files.h"
+#include "runtime/tool/values.h"
+
+namespace ingot::runtime {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongCall = 2;
+
+constexpr char kUsage[] = R"(Runs a compiled model.
+
+Usage: ingot-run MODEL.ingot [OPTIONS]
+
+Options:
+  --input NAME=FILE.npy...    The model's inputs
+  -o, --output DIR            Write DIR/<output>.npy
+  --expect NAME=FILE.npy...   Fail unless this output matches the file
+  --repeat N                  Run N times and print the median time
+  --threads N                 Use at most N threads
+  --version                   Print the version
+  -h, --help                  Print this help
+)";
+
+/// Arguments of the form NAME=FILE.
+struct NamedFiles {
+  Array<const char*> storage;
+  std::size_t count = 0;
+
+  [[nodiscard]] std::span<const char* const> all() const { return {storage.data(), count}; }
+};
+
+struct Arguments {
+  const char* model = nullptr;
+  const char* folder = nullptr;
+  NamedFiles inputs;
+  NamedFiles expected;
+  int repeat = 0;
+  int threads = 0;
+};
+
+int wrong_call(const char* problem, const char* argument) {
+  std::fprintf(stderr, "ingot-run: %s '%s'. See ingot-run --help.\n", problem, argument);
+  return kWrongCall;
+}
+
+bool parse_count(const char* text, int& count) {
+  char* end = nullptr;
+  const long long number = std::strtoll(text, &end, 10);
+  count = static_cast<int>(number);
+  return *end == '\0' && number > 0 && number <= INT32_MAX;
+}
+
+/// Returns an exit status if there is nothing more to do.
+std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
+  constexpr int kPositional = 1;
+  constexpr option kOptions[] = {{"input", required_argument, nullptr, 'i'},
+                                 {"output", required_argument, nullptr, 'o'},
+                                 {"expect", required_argument, nullptr, 'e'},
+                                 {"repeat", required_argument, nullptr, 'r'},
+                                 {"threads", required_argument, nullptr, 't'},
+                                 {"version", no_argument, nullptr, 'v'},
+                                 {"help", no_argument, nullptr, 'h'},
+                                 {}};
+  if (!arguments.inputs.storage.reset(argc) || !arguments.expected.storage.reset(argc)) {
+    return kFailure;
+  }
+  int previous = 0;
+  for (int flag = 0; (flag = getopt_long(argc, argv, "-o:h", kOptions, nullptr)) != -1;) {
+    // One flag may be followed by several files.
+    if (flag == kPositional && (previous == 'i' || previous == 'e') &&
+        std::strchr(optarg, '=') != nullptr) {
+      flag = previous;
+    }
+    previous = flag;
+    switch (flag) {
+      case kPositional:
+        if (arguments.model != nullptr) return wrong_call("unexpected argument", optarg);
+        arguments.model = optarg;
+        break;
+      case 'i':
+      case 'e': {
+        if (std::strchr(optarg, '=') == nullptr) {
+          return wrong_call("expected NAME=FILE.npy, got", optarg);
+        }
+        NamedFiles& files = flag == 'i' ? arguments.inputs : arguments.expected;
+        files.storage[files.count++] = optarg;
+        break;
+      }
+      case 'o':
+        arguments.folder = optarg;
+        break;
+      case 'r':
+      case 't':
+        if (!parse_count(optarg, flag == 'r' ? arguments.repeat : arguments.threads)) {
+          return wrong_call("expected a positive number, got", optarg);
+        }
+        break;
+      case 'v':
+        std::puts("ingot-run " INGOT_VERSION);
+        return 0;
+      case 'h':
+        std::fputs(kUsage, stdout);
+        return 0;
+      default:
+        return kWrongCall;  // getopt_long has said why.
+    }
+  }
+  if (optind < argc && arguments.model == nullptr) arguments.model = argv[optind++];
+  if (optind < argc) return wrong_call("unexpected argument", argv[optind]);
+  if (arguments.model == nullptr) return wrong_call("missing the argument", "MODEL.ingot");
+  return {};
+}
+
+struct Output : ingot_output {
+  ~Output() { ingot_free(data); }
+
+  [[nodiscard]] ingot_input view() const { return {data, byte_size, dtype, rank, dims}; }
+};
+static_assert(sizeof(Output) == sizeof(ingot_output));
+
+double milliseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
+}
+
+/// Fills `times`, one for each run, and leaves the last run's outputs.
+ingot_status run_repeatedly(const ingot_executable& executable, const Array<NpyArray>& arrays,
+                            Array<Output>& outputs, Array<double>& times) {
+  Array<ingot_input> inputs;
+  if (!inputs.reset(arrays.size())) return out_of_memory();
+  std::ranges::transform(arrays, inputs.begin(), &NpyArray::view);
+  for (double& time : times) {
+    if (!outputs.reset(executable.outputs.size())) return out_of_memory();
+    const double start = milliseconds();
+    INGOT_TRY(ingot_run(&executable, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                        nullptr));
+    time = milliseconds() - start;
+  }
+  return INGOT_OK;
+}
+
+ingot_status run(const Arguments& arguments) {
+  const ingot_open_options options = {.size = sizeof options, .threads = arguments.threads};
+  ingot_executable* executable = nullptr;
+  INGOT_TRY(ingot_open(arguments.model, &options, &executable));
+  const std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> closer(executable, ingot_close);
+
+  Array<NpyArray> inputs;
+  Array<NpyArray> expected;
+  INGOT_TRY(read_inputs(arguments.inputs.all(), executable->inputs, inputs));
+  INGOT_TRY(read_named_files(arguments.expected.all(), executable->outputs, "output", expected));
+  Array<Output> outputs;
+  Array<double> times;
+  if (!times.reset(std::max(arguments.repeat, 1))) return out_of_memory();
+  INGOT_TRY(run_repeatedly(*executable, inputs, outputs, times));
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const char* name = executable->outputs[i].name;
+    if (arguments.folder != nullptr) {
+      INGOT_TRY(write_output(arguments.folder, name, outputs[i].view()));
+    }
+    print_summary(name, outputs[i].view());
+  }
+  if (arguments.repeat > 0) {
+    std::ranges::sort(times);
+    std::printf("median of %zu runs: %.4g ms\n", times.size(), times[times.size() / 2]);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (expected[i].dtype == 0) continue;
+    INGOT_TRY(compare(executable->outputs[i].name, expected[i].view(), outputs[i].view()));
+  }
+  return std::fflush(stdout) == 0 ? INGOT_OK : fail_with_errno("write", "standard output");
+}
+
+}  // namespace
+}  // namespace ingot::runtime
+
+int main(int argc, char** argv) {
+  ingot::runtime::Arguments arguments;
+  if (const auto status = ingot::runtime::parse(argc, argv, arguments)) return *status;
+  if (ingot::runtime::run(arguments) == INGOT_OK) return 0;
+  std::fprintf(stderr, "ingot-run: %s\n", ingot_error_message());
+  return ingot::runtime::kFailure;
+}
