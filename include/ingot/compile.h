@@ -18,7 +18,8 @@ struct CompileSettings {
   std::filesystem::path cache_dir;
   /// A folder for the IR after each pass. Giving one compiles even if the cache has the model.
   std::filesystem::path dump_ir;
-  /// Called on the caller's thread while the compiler works. Throwing stops the compilation.
+  /// Called on the caller's thread, at least ten times a second while the compiler works. Throwing
+  /// stops the compilation.
   std::function<void(std::string_view stage, double fraction)> progress;
   LoadOptions load;
 };

@@ -9,9 +9,14 @@
 #include <string_view>
 #include <vector>
 
+#include "ingot/runtime.h"
 #include "ingot/tensor.h"
 
 namespace ingot {
+
+/// The most threads that a call can use, its caller included: INGOT_NUM_THREADS, else what the
+/// process's affinity mask and cgroup quota allow.
+int thread_count();
 
 struct LoadOptions {
   /// The most threads that one call uses; 0 for the whole pool.
@@ -39,6 +44,8 @@ class Executable {
   [[nodiscard]] bool rows_independent() const;
   /// If not, why: usually the node that mixes rows.
   [[nodiscard]] std::string_view batching_obstacle() const;
+  /// Of the variant that runs, such as "x86-64-v3".
+  [[nodiscard]] std::string_view target() const;
   /// True when no compilation took place.
   [[nodiscard]] bool from_cache() const;
   /// The compile report, as JSON.
@@ -51,8 +58,15 @@ class Executable {
   /// Writes, syncs and renames, so that `path` is never seen half written.
   void save(const std::filesystem::path& path) const;
 
+  /// For <ingot/runtime.h>, which can run into the caller's buffers. Lives as long as any copy.
+  [[nodiscard]] const ingot_executable* handle() const;
+
  private:
+  friend struct ExecutableOpener;
   struct State;
+
+  explicit Executable(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const State> state_;
 };
 

@@ -56,7 +56,7 @@ ingot_status replace(const char* path, const struct stat* old, Parts parts) {
 }  // namespace
 
 ingot_status write_atomically(const char* path, Parts parts) {
-  struct stat old {};
+  struct stat old{};
   const bool exists = stat(path, &old) == 0;
   char resolved[PATH_MAX];
   if (exists && !S_ISREG(old.st_mode)) {
@@ -70,7 +70,8 @@ ingot_status write_atomically(const char* path, Parts parts) {
   sigemptyset(&interrupts);
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGXFSZ}) sigaddset(&interrupts, number);
   pthread_sigmask(SIG_BLOCK, &interrupts, &previous);
-  const ingot_status status = exists ? replace(resolved, &old, parts) : replace(path, nullptr, parts);
+  const ingot_status status =
+      exists ? replace(resolved, &old, parts) : replace(path, nullptr, parts);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   return status;
 }

@@ -64,9 +64,9 @@ ingot_status check_input(const ingot_tensor_spec& spec, const ingot_input& input
                       Text().append_shape(input.rank, input.dims).c_str());
   }
   if (*bytes != input.byte_size) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected %zu bytes for shape %s, got %zu",
-                      spec.name, *bytes, Text().append_shape(input.rank, input.dims).c_str(),
-                      input.byte_size);
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
+                      "input '%s': expected %zu bytes for shape %s, got %zu", spec.name, *bytes,
+                      Text().append_shape(input.rank, input.dims).c_str(), input.byte_size);
   }
   if (input.byte_size > 0 && !is_aligned(input.data, input.dtype)) {
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': its data is not aligned to %zu bytes",
@@ -100,16 +100,21 @@ class Call : public ingot_abi_call {
             .cancel = options.cancel != nullptr ? options.cancel : &kNeverCancelled,
             .workers = threads,
             .status = INGOT_OK,
-            .parallel_for = [](ingot_abi_call* call, ingot_abi_task task, const void* closure,
+            .parallel_for =
+                [](ingot_abi_call* call, ingot_abi_task task, const void* closure,
                    std::intptr_t count) { self(call).team_.parallel_for(task, closure, count); },
-            .arena = [](ingot_abi_call* call, std::int64_t bytes) {
+            .arena =
+                [](ingot_abi_call* call, std::int64_t bytes) {
                   return self(call).take_memory(&Workspace::arena, bytes);
                 },
-            .allocate = [](ingot_abi_call* call, std::int64_t bytes) {
+            .allocate =
+                [](ingot_abi_call* call, std::int64_t bytes) {
                   return self(call).take_memory(&Workspace::allocate, bytes);
                 },
-            .release = [](ingot_abi_call* call, void* block) { self(call).workspace_.release(block); },
-            .allocate_output = [](ingot_abi_call* call, std::intptr_t index, const std::int64_t* dims) {
+            .release = [](ingot_abi_call* call,
+                          void* block) { self(call).workspace_.release(block); },
+            .allocate_output =
+                [](ingot_abi_call* call, std::intptr_t index, const std::int64_t* dims) {
                   return self(call).place_output(static_cast<std::size_t>(index), dims);
                 },
             .fail = report_failure,
@@ -201,7 +206,9 @@ class Call : public ingot_abi_call {
       if (output.capacity < *bytes) {
         return refuse_output(
             index, INGOT_INVALID_ARGUMENT,
-            Text().append("expected a buffer of %zu bytes, got %zu", *bytes, output.capacity).c_str());
+            Text()
+                .append("expected a buffer of %zu bytes, got %zu", *bytes, output.capacity)
+                .c_str());
       }
       output_states_[index] = kInBuffer;
       return output.data;

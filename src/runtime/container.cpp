@@ -58,7 +58,7 @@ Container::~Container() {
 }
 
 ingot_status Container::open(int descriptor, const char* name, const ingot_open_options& options) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor, &status) != 0) return fail_with_errno("read", name);
   if (!S_ISREG(status.st_mode)) {
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "'%s' is not a regular file", name);
@@ -87,9 +87,10 @@ ingot_status Container::read_table(const char* name) {
   }
 
   const std::size_t table_end = bytes_.size() - sizeof footer;
-  const bool intact = footer.table_offset <= table_end &&
-                      checksum(bytes_.first(bytes_.size() - sizeof footer.checksum)
-                                   .subspan(footer.table_offset)) == footer.checksum;
+  const bool intact =
+      footer.table_offset <= table_end &&
+      checksum(bytes_.first(bytes_.size() - sizeof footer.checksum).subspan(footer.table_offset)) ==
+          footer.checksum;
   if (footer.format_version > INGOT_FORMAT_VERSION) {
     return INGOT_FAIL(INGOT_UNSUPPORTED,
                       "'%s' %shas format version %u, which is newer than this runtime's %d. "
@@ -123,8 +124,8 @@ ingot_status Container::verify_sections(const char* name, const ingot_open_optio
   for (std::size_t i = 0; i < table_.size(); ++i) {
     const ingot_file_section& entry = table_[i];
     if (entry.kind == INGOT_SECTION_WEIGHTS && options.skip_verify != 0) continue;
-    const std::byte* end = i + 1 < table_.size() ? bytes_.data() + table_[i + 1].offset
-                                                 : std::as_bytes(table_).data();
+    const std::byte* end =
+        i + 1 < table_.size() ? bytes_.data() + table_[i + 1].offset : std::as_bytes(table_).data();
     const std::span<const std::byte> covered(bytes_.data() + entry.offset, end);
     std::int32_t threads = 1;
     if (covered.size() > kSmall) INGOT_TRY(ingot_thread_count(&threads));

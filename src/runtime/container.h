@@ -25,7 +25,8 @@ class Container {
 
   /// A section as an array. Its data() is null if there is no such section, or it is no such array.
   template <typename T>
-  [[nodiscard]] std::span<const T> section(ingot_section_kind kind, std::uint32_t variant = 0) const {
+  [[nodiscard]] std::span<const T> section(ingot_section_kind kind,
+                                           std::uint32_t variant = 0) const {
     for (const ingot_file_section& entry : table_) {
       if (entry.kind != kind || entry.variant != variant || entry.size % sizeof(T) != 0) continue;
       return {reinterpret_cast<const T*>(bytes_.data() + entry.offset),

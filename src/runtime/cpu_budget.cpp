@@ -70,7 +70,8 @@ int cpus_in_cgroup_quota(const char* membership, const char* root) {
     char* group = strsep(&rest, "\n");
     if (group == nullptr) continue;
     const bool v2 = controllers[0] == '\0';
-    if (!v2 && std::strstr(Text().append(",%s,", controllers).c_str(), ",cpu,") == nullptr) continue;
+    if (!v2 && std::strstr(Text().append(",%s,", controllers).c_str(), ",cpu,") == nullptr)
+      continue;
     // Up to the root, which in a container is the container's own group.
     while (true) {
       cpus = std::min(cpus, v2 ? quota_of_v2(root, group) : quota_of_v1(root, group));

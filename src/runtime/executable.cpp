@@ -183,7 +183,8 @@ ingot_status ingot_open(const char* path, const ingot_open_options* options,
   // Without O_NONBLOCK, a named pipe would block before it could be refused.
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return ingot::runtime::fail_with_errno("open", path);
-  const ingot_status status = ingot::runtime::open_descriptor(descriptor, path, options, executable);
+  const ingot_status status =
+      ingot::runtime::open_descriptor(descriptor, path, options, executable);
   close(descriptor);
   return status;
 }

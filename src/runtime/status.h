@@ -7,8 +7,8 @@
 
 #include "ingot/runtime.h"
 
-#define INGOT_TRY(expression)                                                  \
-  do {                                                                         \
+#define INGOT_TRY(expression)                                                     \
+  do {                                                                            \
     if (const ingot_status tried = (expression); tried != INGOT_OK) return tried; \
   } while (false)
 

@@ -32,8 +32,8 @@ std::size_t round_up(std::size_t size, std::size_t multiple) {
 
 /// `bytes` is a multiple of the huge page size, and so is the address.
 std::byte* map_huge_pages(std::size_t bytes) {
-  void* mapping = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapping =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapping) % kHugePage;
   std::byte* start = static_cast<std::byte*>(mapping) + skipped;

@@ -65,14 +65,11 @@ bool parse_count(const char* text, int& count) {
 /// Returns an exit status if there is nothing more to do.
 std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
   constexpr int kPositional = 1;
-  constexpr option kOptions[] = {{"input", required_argument, nullptr, 'i'},
-                                 {"output", required_argument, nullptr, 'o'},
-                                 {"expect", required_argument, nullptr, 'e'},
-                                 {"repeat", required_argument, nullptr, 'r'},
-                                 {"threads", required_argument, nullptr, 't'},
-                                 {"version", no_argument, nullptr, 'v'},
-                                 {"help", no_argument, nullptr, 'h'},
-                                 {}};
+  constexpr option kOptions[] = {
+      {"input", required_argument, nullptr, 'i'},   {"output", required_argument, nullptr, 'o'},
+      {"expect", required_argument, nullptr, 'e'},  {"repeat", required_argument, nullptr, 'r'},
+      {"threads", required_argument, nullptr, 't'}, {"version", no_argument, nullptr, 'v'},
+      {"help", no_argument, nullptr, 'h'},          {}};
   if (!arguments.inputs.storage.reset(argc) || !arguments.expected.storage.reset(argc)) {
     return kFailure;
   }
@@ -156,7 +153,8 @@ ingot_status run(const Arguments& arguments) {
   const ingot_open_options options = {.size = sizeof options, .threads = arguments.threads};
   ingot_executable* executable = nullptr;
   INGOT_TRY(ingot_open(arguments.model, &options, &executable));
-  const std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> closer(executable, ingot_close);
+  const std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> closer(executable,
+                                                                              ingot_close);
 
   Array<NpyArray> inputs;
   Array<NpyArray> expected;

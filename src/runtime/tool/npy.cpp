@@ -88,7 +88,8 @@ ingot_status read_header(std::FILE* file, const char* path, NpyArray& array, Lay
   if (*descr == '\0' || (!layout.fortran_order && std::strncmp(order, "False", 5) != 0) ||
       !parse_shape(value_of(header.data(), "shape"), array)) {
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
-                      "'%s': its header is damaged, or has more than %d axes", path, INGOT_MAX_RANK);
+                      "'%s': its header is damaged, or has more than %d axes", path,
+                      INGOT_MAX_RANK);
   }
   parse_descr(descr, array, layout);
   if (array.dtype == 0) {
@@ -127,7 +128,7 @@ ingot_status read_npy(const char* path, NpyArray& array) {
   INGOT_TRY(read_header(file.get(), path, array, layout));
 
   const auto bytes = tensor_bytes(array.dtype, array.rank, array.dims);
-  struct stat status {};
+  struct stat status{};
   if (!bytes || (fstat(fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode) &&
                  static_cast<std::uint64_t>(status.st_size) < *bytes)) {
     return truncated(path);

@@ -87,9 +87,8 @@ void print_summary(const char* name, const ingot_input& tensor) {
 }
 
 ingot_status compare(const char* name, const ingot_input& expected, const ingot_input& actual) {
-  if (expected.dtype != actual.dtype ||
-      !std::equal(expected.dims, expected.dims + expected.rank, actual.dims,
-                  actual.dims + actual.rank)) {
+  if (expected.dtype != actual.dtype || !std::equal(expected.dims, expected.dims + expected.rank,
+                                                    actual.dims, actual.dims + actual.rank)) {
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "output '%s': expected %s, got %s", name,
                       type_text(expected).c_str(), type_text(actual).c_str());
   }

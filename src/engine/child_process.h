@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <span>
+
+namespace ingot {
+
+/// A running program, which is killed if it outlives this object.
+class ChildProcess {
+ public:
+  /// The child has `descriptors[i]`, which are borrowed, as its descriptor i.
+  ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();
+
+  [[nodiscard]] bool has_ended();
+  /// Waits, and returns the status as waitpid does; 0 where the application ignores SIGCHLD.
+  int wait();
+
+ private:
+  void reap(int flags);
+
+  pid_t pid_ = 0;
+  std::optional<int> status_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,109 @@
+#include "ingot/executable.h"
+
+#include <exception>
+
+#include "engine/opener.h"
+#include "engine/status.h"
+#include "runtime/atomic_write.h"
+#include "runtime/executable.h"
+
+namespace ingot {
+namespace {
+
+std::vector<TensorSpec> to_specs(std::span<const ingot_tensor_spec> specs) {
+  std::vector<TensorSpec> result;
+  for (const ingot_tensor_spec& spec : specs) {
+    result.push_back({.name = spec.name, .dtype = static_cast<DType>(spec.dtype)});
+    for (int axis = 0; axis < spec.rank; ++axis) {
+      result.back().shape.push_back({spec.dims[axis], spec.dim_names[axis]});
+    }
+  }
+  return result;
+}
+
+/// The `allocate_output` of a call whose results are Tensors.
+void* allocate_tensor(void* results, std::size_t index, const ingot_output* output) noexcept {
+  try {
+    Tensor& tensor = static_cast<Tensor*>(results)[index];
+    tensor = {static_cast<DType>(output->dtype), Shape(output->dims, output->dims + output->rank)};
+    return tensor.data();
+  } catch (const std::exception&) {
+    return nullptr;  // Memory ran out, which the runtime reports.
+  }
+}
+
+}  // namespace
+
+struct Executable::State {
+  std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> handle;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  bool from_cache;
+};
+
+int thread_count() {
+  std::int32_t count = 0;
+  check(ingot_thread_count(&count));
+  return count;
+}
+
+Executable ExecutableOpener::open(const File& file, const LoadOptions& options, bool from_cache) {
+  const ingot_open_options settings = {
+      .size = sizeof settings, .threads = options.threads, .skip_verify = options.verify ? 0 : 1};
+  ingot_executable* handle = nullptr;
+  check(runtime::open_descriptor(file.descriptor(), file.name().c_str(), &settings, &handle));
+  return Executable(std::make_shared<Executable::State>(Executable::State{
+      {handle, ingot_close}, to_specs(handle->inputs), to_specs(handle->outputs), from_cache}));
+}
+
+Executable Executable::load(const std::filesystem::path& path, const LoadOptions& options) {
+  // Without O_NONBLOCK, a named pipe would block before it could be refused.
+  return ExecutableOpener::open(File(path, O_RDONLY | O_NONBLOCK), options, true);
+}
+
+const std::vector<TensorSpec>& Executable::inputs() const { return state_->inputs; }
+const std::vector<TensorSpec>& Executable::outputs() const { return state_->outputs; }
+bool Executable::rows_independent() const { return ingot_batching_obstacle(handle()) == nullptr; }
+
+std::string_view Executable::batching_obstacle() const {
+  return rows_independent() ? "" : ingot_batching_obstacle(handle());
+}
+
+std::string_view Executable::target() const { return ingot_target(handle()); }
+bool Executable::from_cache() const { return state_->from_cache; }
+const ingot_executable* Executable::handle() const { return state_->handle.get(); }
+
+std::string_view Executable::report() const {
+  std::size_t size = 0;
+  const char* text = ingot_report(handle(), &size);
+  return {text, size};
+}
+
+std::vector<Tensor> Executable::run(std::span<const Tensor> inputs,
+                                    const RunOptions& options) const {
+  std::vector<ingot_input> views;
+  views.reserve(inputs.size());
+  for (const Tensor& tensor : inputs) {
+    views.push_back({.data = tensor.data(),
+                     .byte_size = tensor.byte_size(),
+                     .dtype = static_cast<std::int32_t>(tensor.dtype()),
+                     .rank = static_cast<std::int32_t>(tensor.shape().size()),
+                     .dims = tensor.shape().data()});
+  }
+  std::vector<Tensor> results(outputs().size());
+  std::vector<ingot_output> placed(results.size());
+  const ingot_run_options settings = {
+      .size = sizeof settings,
+      .cancel = reinterpret_cast<const volatile std::int32_t*>(options.cancel),
+      .allocate_output = allocate_tensor,
+      .context = results.data(),
+      .threads = options.threads};
+  check(ingot_run(handle(), views.data(), views.size(), placed.data(), placed.size(), &settings));
+  return results;
+}
+
+void Executable::save(const std::filesystem::path& path) const {
+  check(runtime::write_atomically(path.c_str(), {handle()->file.bytes()}));
+}
+
+}  // namespace ingot

@@ -1,0 +1,193 @@
+#include <nanobind/stl/filesystem.h>
+
+#include <algorithm>
+#include <array>
+#include <memory_resource>
+#include <vector>
+
+#include "core/fail.h"
+#include "engine/status.h"
+#include "python/arrays.h"
+#include "python/bindings.h"
+#include "python/gil.h"
+#include "python/text.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace ingot::python {
+namespace {
+
+/// Interned, so that a dict finds the literals in a program by their address.
+std::vector<nb::object> names_of(const std::vector<TensorSpec>& specs) {
+  std::vector<nb::object> names;
+  for (const TensorSpec& spec : specs) {
+    PyObject* name = to_str(spec.name).release().ptr();
+    PyUnicode_InternInPlace(&name);
+    names.push_back(nb::steal(name));
+  }
+  return names;
+}
+
+nb::list to_python(const std::vector<TensorSpec>& specs) {
+  const nb::object spec_type = nb::module_::import_("ingot._tensor_spec").attr("TensorSpec");
+  nb::list result;
+  for (const TensorSpec& spec : specs) {
+    nb::list shape;
+    for (const Extent& extent : spec.shape) {
+      shape.append(extent.name.empty() ? nb::cast(extent.size) : to_str(extent.name));
+    }
+    result.append(spec_type(to_str(spec.name), to_numpy_dtype(spec.dtype), shape, spec.optional));
+  }
+  return result;
+}
+
+nb::object to_dict(nb::handle inputs) {
+  if (PyDict_CheckExact(inputs.ptr())) return nb::borrow(inputs);
+  if (!nb::hasattr(inputs, "keys")) {
+    fail(Code::kInvalidArgument, "inputs: expected a dict from names to arrays, got a {}",
+         Py_TYPE(inputs.ptr())->tp_name);
+  }
+  return nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(inputs);
+}
+
+/// Frees whatever no array has taken.
+struct Results {
+  ~Results() {
+    for (const ingot_output& output : outputs) free_result(output.data);
+  }
+
+  std::pmr::vector<ingot_output> outputs;
+};
+
+class BoundExecutable {
+ public:
+  explicit BoundExecutable(Executable executable)
+      : executable_(std::move(executable)),
+        input_names_(names_of(executable_.inputs())),
+        output_names_(names_of(executable_.outputs())) {}
+
+  const Executable* operator->() const { return &executable_; }
+
+  /// A small model computes for a microsecond, so this touches the heap only for the results.
+  [[nodiscard]] nb::dict run(nb::handle mapping) const {
+    const nb::object given = to_dict(mapping);
+    if (PyDict_GET_SIZE(given.ptr()) != std::ssize(input_names_)) refuse_names(given);
+
+    std::array<std::byte, 4096> stack;
+    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+    std::pmr::vector<ArrayView> arrays(&memory);
+    std::pmr::vector<ingot_input> inputs(&memory);
+    arrays.reserve(input_names_.size());
+    inputs.reserve(input_names_.size());
+    const ingot_executable* handle = executable_.handle();
+    for (std::size_t i = 0; i < input_names_.size(); ++i) {
+      const nb::object value = nb::borrow(PyDict_GetItem(given.ptr(), input_names_[i].ptr()));
+      if (!value.is_valid()) refuse_names(given);
+      const ingot_tensor_spec* spec = ingot_input_spec(handle, i);
+      inputs.push_back(arrays.emplace_back(value, "input", spec->name, spec).input());
+    }
+
+    Results results{std::pmr::vector<ingot_output>(output_names_.size(), &memory)};
+    {
+      static constexpr ingot_run_options kOptions = {.size = sizeof kOptions,
+                                                     .allocate_output = allocate_result};
+      const ReleasedGil released;
+      check(ingot_run(handle, inputs.data(), inputs.size(), results.outputs.data(),
+                      results.outputs.size(), &kOptions));
+    }
+    nb::dict named;
+    for (std::size_t i = 0; i < output_names_.size(); ++i) {
+      const nb::object array = take_result(results.outputs[i]);
+      if (PyDict_SetItem(named.ptr(), output_names_[i].ptr(), array.ptr()) != 0) {
+        throw nb::python_error();
+      }
+    }
+    return named;
+  }
+
+ private:
+  [[noreturn]] void refuse_names(nb::handle given) const {
+    std::vector<std::string> problems;
+    std::vector<std::string> expected;
+    std::vector<std::string> got;
+    for (const nb::handle name : given) {
+      got.emplace_back(nb::repr(name).c_str());
+      if (std::ranges::none_of(input_names_, [&](nb::handle known) { return known.equal(name); })) {
+        problems.push_back("unknown input " + got.back());
+      }
+    }
+    for (const nb::handle name : input_names_) {
+      expected.emplace_back(nb::repr(name).c_str());
+      if (PyDict_GetItem(given.ptr(), name.ptr()) == nullptr) {
+        problems.push_back("missing input " + expected.back());
+      }
+    }
+    fail(Code::kInvalidArgument, "{}: expected [{}], got [{}]", fmt::join(problems, ", "),
+         fmt::join(expected, ", "), fmt::join(got, ", "));
+  }
+
+  Executable executable_;
+  std::vector<nb::object> input_names_;
+  std::vector<nb::object> output_names_;
+};
+
+std::string describe(const std::vector<TensorSpec>& specs) {
+  std::vector<std::string> parts;
+  parts.reserve(specs.size());
+  for (const TensorSpec& spec : specs) {
+    parts.push_back(fmt::format("{}: {}{}", spec.name, name_of(spec.dtype), to_string(spec.shape)));
+  }
+  return fmt::format("({})", fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+nb::object to_python(Executable executable) {
+  return nb::cast(BoundExecutable(std::move(executable)));
+}
+
+void bind_executable(nb::module_& module) {
+  nb::class_<BoundExecutable> type(
+      module, "Executable", nb::is_weak_referenceable(),
+      "A compiled model, from `compile` or `load`. Safe to use from many threads at once.");
+  type.attr("__module__") = "ingot";
+  type.def("run", &BoundExecutable::run, "inputs"_a.none(),
+           "Takes a dict from input names to arrays, and returns one of new arrays in the order\n"
+           "of `outputs`. A dtype is never converted. Releases the GIL.")
+      .def(
+          "save",
+          [](const BoundExecutable& self, const std::filesystem::path& path) {
+            const ReleasedGil released;
+            self->save(path);
+          },
+          "path"_a, "Writes an .ingot file, which is never seen half written.")
+      .def(
+          "report",
+          [](const BoundExecutable& self) {
+            return nb::module_::import_("json").attr("loads")(to_str(self->report()));
+          },
+          "The kernels, their source nodes and the memory plan, as a dict.")
+      .def_prop_ro(
+          "inputs", [](const BoundExecutable& self) { return to_python(self->inputs()); },
+          "A TensorSpec for each input.")
+      .def_prop_ro(
+          "outputs", [](const BoundExecutable& self) { return to_python(self->outputs()); },
+          "A TensorSpec for each output.")
+      .def_prop_ro(
+          "from_cache", [](const BoundExecutable& self) { return self->from_cache(); },
+          "True when no compilation took place.")
+      .def("__repr__", [](const BoundExecutable& self) {
+        return to_str(fmt::format("<ingot.Executable {} -> {} for {}>", describe(self->inputs()),
+                                  describe(self->outputs()), self->target()));
+      });
+
+  module.def("load", [](const std::filesystem::path& path, int threads, bool verify) {
+    return to_python([&] {
+      const ReleasedGil released;
+      return Executable::load(path, {.threads = threads, .verify = verify});
+    }());
+  });
+}
+
+}  // namespace ingot::python
