@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/fold.h"
 #include "graph/graph.h"
 
 namespace ingot::graph {
@@ -104,7 +105,6 @@ class Builder {
  private:
   [[nodiscard]] Builder builder_for(Graph& region) const;
   Value* as_scalar(Value* x, DType dtype);
-  Dim broadcast_extents(const Dim& a, const Dim& b);
   Value* stretch(Value* x, const Dims& shape);
   std::vector<Value*> index_operands(const Value* data, const std::vector<int>& axes,
                                      std::vector<Value*> indices, const Dims& shape);
@@ -115,11 +115,7 @@ class Builder {
   std::vector<std::string> sources_;
 };
 
-/// The tensor that `value` always is, if that is known.
-const Tensor* known_tensor(const Value* value);
-/// The elements of a small integer or bool tensor, if they are known as Dims.
-std::optional<Dims> known_dims(const Value* value);
-/// The number that every element of `value` is, if that is known.
-std::optional<double> known_splat(const Value* value);
+/// Throws unless `axis` is in [0, rank).
+void check_axis(const Value* x, int axis);
 
 }  // namespace ingot::graph

@@ -18,7 +18,8 @@ namespace ingot::graph {
 /// A scalar function. Operands share one dtype, which is the result's unless noted.
 /// Integers wrap around, and nothing traps.
 enum class Fn : std::uint8_t {
-  /// To the output's dtype. Float to integer truncates; out of range it wraps as through int64.
+  /// To the output's dtype. A float truncates to int32 (int64 for wider ranges) and then wraps;
+  /// NaN and what does not fit give that type's minimum, on every target as on x86.
   kCast,
   kNeg,
   kAbs,
@@ -111,6 +112,9 @@ struct Concat {
 /// In Gather and Scatter, marks an axis of the data that takes the next index operand.
 inline constexpr int kIndexed = -1;
 
+/// The view that reads the data at 0 on each indexed axis.
+View followed_axes(const std::vector<int>& axes);
+
 /// (data, int64 indices...), the indices having the output's shape. Data axis `a` is read at the
 /// index on output axis `axes[a]`. Negative indices count from the end; one out of range fails.
 struct Gather {
@@ -181,6 +185,9 @@ struct Normalize {
 /// Gives the node's symbols the values of an int64 tensor's elements, each clamped to its
 /// symbol's bounds. No output.
 struct ReadDims {};
+
+/// Doubles each percent sign, so that a model's text stays text in a failure's message.
+std::string escape_message(std::string_view text);
 
 /// `value == 0` or `value >= 0`.
 struct Condition {

@@ -22,6 +22,13 @@ struct Scalar {
 
   [[nodiscard]] double to_double() const;
   [[nodiscard]] Scalar cast(DType to) const;
+  /// As it lies in memory, in the low bytes.
+  [[nodiscard]] std::uint64_t bits() const;
+
+  /// Identity, not arithmetic: NaN equals itself, and the two zeros differ.
+  bool operator==(const Scalar& other) const {
+    return dtype == other.dtype && bits() == other.bits();
+  }
 };
 
 Scalar load(const Tensor& tensor, std::size_t index);
