@@ -21,7 +21,7 @@ struct CompileSettings {
   /// Called on the caller's thread, at least ten times a second while the compiler works. Throwing
   /// stops the compilation.
   std::function<void(std::string_view stage, double fraction)> progress;
-  LoadOptions load;
+  LoadOptions load = {.allow_foreign = true};
 };
 
 /// Compiles an ONNX model in a child process, or takes it from the cache. Thread-safe.

@@ -23,6 +23,8 @@ struct LoadOptions {
   int threads = 0;
   /// Whether to check the weights' checksums. The rest of the file is always checked.
   bool verify = true;
+  /// Whether a file for another processor loads, to be described or saved. Running it then fails.
+  bool allow_foreign = false;
 };
 
 struct RunOptions {

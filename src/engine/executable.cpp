@@ -1,9 +1,11 @@
 #include "ingot/executable.h"
 
+#include <algorithm>
 #include <exception>
 
 #include "engine/opener.h"
 #include "engine/status.h"
+#include "engine/tensor_view.h"
 #include "runtime/atomic_write.h"
 #include "runtime/executable.h"
 
@@ -51,7 +53,8 @@ Executable ExecutableOpener::open(const File& file, const LoadOptions& options, 
   const ingot_open_options settings = {
       .size = sizeof settings, .threads = options.threads, .skip_verify = options.verify ? 0 : 1};
   ingot_executable* handle = nullptr;
-  check(runtime::open_descriptor(file.descriptor(), file.name().c_str(), &settings, &handle));
+  check(runtime::open_descriptor(file.descriptor(), file.name().c_str(), &settings,
+                                 options.allow_foreign, &handle));
   return Executable(std::make_shared<Executable::State>(Executable::State{
       {handle, ingot_close}, to_specs(handle->inputs), to_specs(handle->outputs), from_cache}));
 }
@@ -81,15 +84,8 @@ std::string_view Executable::report() const {
 
 std::vector<Tensor> Executable::run(std::span<const Tensor> inputs,
                                     const RunOptions& options) const {
-  std::vector<ingot_input> views;
-  views.reserve(inputs.size());
-  for (const Tensor& tensor : inputs) {
-    views.push_back({.data = tensor.data(),
-                     .byte_size = tensor.byte_size(),
-                     .dtype = static_cast<std::int32_t>(tensor.dtype()),
-                     .rank = static_cast<std::int32_t>(tensor.shape().size()),
-                     .dims = tensor.shape().data()});
-  }
+  std::vector<ingot_input> views(inputs.size());
+  std::ranges::transform(inputs, views.begin(), view_of);
   std::vector<Tensor> results(outputs().size());
   std::vector<ingot_output> placed(results.size());
   const ingot_run_options settings = {

@@ -43,8 +43,9 @@ nb::object compile_model(nb::handle model, std::vector<std::string> targets,
   for (const auto& [name, value] : constants) {
     options.constants.emplace(name, ArrayView(value, "constant", name.c_str(), nullptr).copy());
   }
-  const CompileSettings settings = {
-      .cache = cache, .cache_dir = cache_dir.value_or(""), .load = {.threads = threads}};
+  const CompileSettings settings = {.cache = cache,
+                                    .cache_dir = cache_dir.value_or(""),
+                                    .load = {.threads = threads, .allow_foreign = true}};
   if (nb::bytes bytes; nb::try_cast(model, bytes)) {
     const std::span contents(static_cast<const std::byte*>(bytes.data()), bytes.size());
     return to_python(compile_interruptibly(contents, options, settings));

@@ -245,6 +245,9 @@ class Call : public ingot_abi_call {
 
 ingot_status run(const ingot_executable& executable, std::span<const ingot_input> inputs,
                  std::span<ingot_output> outputs, const ingot_run_options* given_options) {
+  if (executable.program == nullptr) {
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "%s", executable.refusal.data());
+  }
   ingot_run_options options{};
   INGOT_TRY(read_options(given_options, options));
   if (inputs.size() != executable.inputs.size()) {

@@ -27,17 +27,20 @@ class Loader {
         name_(name),
         strings_(file_.section<char>(INGOT_SECTION_STRINGS)) {}
 
-  ingot_status load() {
+  ingot_status load(bool allow_foreign) {
     const auto model = file_.section<ingot_file_model>(INGOT_SECTION_MODEL);
     if (strings_.empty() || strings_.back() != '\0' || model.empty()) return malformed();
     executable_.source_digest = string_at(model[0].source_digest);
 
     std::uint32_t variant = 0;
-    INGOT_TRY(choose_variant(variant));
+    const ingot_status choice = choose_variant(variant);
+    const bool foreign = choice == INGOT_UNSUPPORTED && allow_foreign;
+    INGOT_TRY(foreign ? keep_refusal() : choice);
     for (const auto& program : file_.section<ingot_file_program>(INGOT_SECTION_PROGRAMS)) {
       if (program.variant != variant || std::strcmp(string_at(program.name), "main") != 0) continue;
       INGOT_TRY(read_signature(program));
-      return stray_string_ ? malformed() : map_code(program);
+      if (stray_string_) return malformed();
+      return foreign ? INGOT_OK : map_code(program);
     }
     return malformed();
   }
@@ -71,6 +74,7 @@ class Loader {
     return missing;
   }
 
+  /// If none runs here, the first is chosen, and the status is INGOT_UNSUPPORTED.
   ingot_status choose_variant(std::uint32_t& chosen) {
     const auto variants = file_.section<ingot_file_variant>(INGOT_SECTION_VARIANTS);
     Text reasons;
@@ -82,9 +86,18 @@ class Loader {
                      missing.c_str());
     }
     if (variants.empty() || stray_string_) return malformed();
+    chosen = 0;
+    executable_.target = string_at(variants[0].target);
     return INGOT_FAIL(INGOT_UNSUPPORTED,
                       "'%s' cannot run on this processor: %s. Compile the model with --target %s.",
                       name_, reasons.c_str(), host_target());
+  }
+
+  ingot_status keep_refusal() {
+    const std::size_t length = std::strlen(ingot_error_message());
+    if (!executable_.refusal.reset(length + 1)) return out_of_memory();
+    std::copy_n(ingot_error_message(), length, executable_.refusal.data());
+    return INGOT_OK;
   }
 
   ingot_status read_signature(const ingot_file_program& program) {
@@ -153,7 +166,7 @@ class Loader {
 }  // namespace
 
 ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_options* options,
-                             ingot_executable** executable) {
+                             bool allow_foreign, ingot_executable** executable) {
   *executable = nullptr;
   ingot_open_options settings{};
   INGOT_TRY(read_options(options, settings));
@@ -163,7 +176,7 @@ ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_
   ++open_count;
   opened->threads = settings.threads;
   ingot_status status = opened->file.open(descriptor, name, settings);
-  if (status == INGOT_OK) status = Loader(*opened, name).load();
+  if (status == INGOT_OK) status = Loader(*opened, name).load(allow_foreign);
   if (status == INGOT_OK) {
     *executable = opened;
   } else {
@@ -183,8 +196,8 @@ ingot_status ingot_open(const char* path, const ingot_open_options* options,
   // Without O_NONBLOCK, a named pipe would block before it could be refused.
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return ingot::runtime::fail_with_errno("open", path);
-  const ingot_status status =
-      ingot::runtime::open_descriptor(descriptor, path, options, executable);
+  const ingot_status status = ingot::runtime::open_descriptor(descriptor, path, options,
+                                                              /*allow_foreign=*/false, executable);
   close(descriptor);
   return status;
 }

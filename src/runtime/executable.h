@@ -10,7 +10,8 @@
 /// The main program of the chosen variant of a file. It never changes once open.
 struct ingot_executable {
   ingot::runtime::Container file;
-  ingot_abi_program program = nullptr;
+  ingot_abi_program program = nullptr;  ///< Null if no variant runs here; `refusal` says why.
+  ingot::runtime::Array<char> refusal;
   const void* weights = nullptr;
   std::int32_t threads = 0;
 
@@ -28,8 +29,9 @@ struct ingot_executable {
 
 namespace ingot::runtime {
 
-/// ingot_open for a borrowed descriptor. `name` is for messages.
+/// ingot_open for a borrowed descriptor. `name` is for messages. With `allow_foreign`, a file for
+/// another processor opens too, and only running it fails.
 ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_options* options,
-                             ingot_executable** executable);
+                             bool allow_foreign, ingot_executable** executable);
 
 }  // namespace ingot::runtime

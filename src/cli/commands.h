@@ -1,0 +1,21 @@
+// The subcommands of `ingot`, once their flags are parsed. Results go to stdout.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ingot/executable.h"
+
+namespace ingot::cli {
+
+/// `inputs` are of the form NAME=FILE.npy. An empty `folder` writes no files.
+void run(const Executable& executable, const std::vector<std::string>& inputs,
+         const std::string& folder);
+
+void inspect(const Executable& executable, bool as_json);
+
+/// Makes up the inputs that are not given. `threads` is the executable's limit, or 0.
+void bench(const Executable& executable, const std::vector<std::string>& inputs, int threads,
+           bool as_json);
+
+}  // namespace ingot::cli

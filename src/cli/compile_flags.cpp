@@ -1,0 +1,108 @@
+#include "cli/compile_flags.h"
+
+#include <strings.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <fstream>
+
+#include "cli/flag_values.h"
+#include "core/fail.h"
+#include "engine/progress_bar.h"
+
+namespace ingot::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// By its name, so that a damaged one is reported as such, or else by its first bytes.
+bool is_executable(const fs::path& path) {
+  if (strcasecmp(path.extension().c_str(), ".ingot") == 0) return true;
+  std::array<char, 4> magic = {};
+  if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+    std::ifstream(path, std::ios::binary).read(magic.data(), magic.size());
+  }
+  return std::string_view(magic.data(), magic.size()) == "\177ELF";
+}
+
+/// Adds a flag that repeats, each time with one value.
+CLI::Option* add_repeated(CLI::App& app, const std::string& flag, const std::string& form,
+                          const std::string& help) {
+  return app.add_option(flag)->description(help)->type_name(form)->take_all();
+}
+
+template <typename Value, typename Parse>
+CLI::Option* add_map(CLI::App& app, const std::string& flag, const std::string& form,
+                     const std::string& help, std::map<std::string, Value>& map, Parse parse) {
+  return add_repeated(app, flag, form, help)->each([&map, form, parse](const std::string& text) {
+    const std::size_t equals = text.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw CLI::ValidationError(fmt::format("expected {}, got '{}'", form, text));
+    }
+    const std::string name = text.substr(0, equals);
+    if (map.contains(name)) throw CLI::ValidationError(fmt::format("'{}' is given twice", name));
+    try {
+      map.emplace(name, parse(std::string_view(text).substr(equals + 1)));
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  });
+}
+
+}  // namespace
+
+void CompileFlags::add_to(CLI::App& app) {
+  const std::array flags = {
+      add_map(app, "--dim", "NAME=N", "Fix a free dimension", options_.dims, parse_integer),
+      add_map(app, "--shape", "INPUT=N,N,...",
+              "Give an input its shape; -1 leaves an axis as it is", options_.shapes, parse_shape),
+      add_map(app, "--const", "INPUT=VALUE", "Make an input a constant: numbers, or an .npy file",
+              options_.constants, parse_constant),
+      add_map(app, "--option", "KEY=VALUE", "Set a switch of the compiler, such as fuse=false",
+              options_.options, [](std::string_view text) { return std::string(text); }),
+      app.add_flag_callback(
+          "--no-cache", [this] { settings_.cache = false; }, "Neither read nor write the cache"),
+      app.add_option("--dump-ir")
+          ->description("Write the IR after each pass to DIR")
+          ->type_name("DIR")
+          ->each([this](const std::string& folder) {
+            if (folder.empty()) throw CLI::ValidationError("expected a folder");
+            settings_.dump_ir = folder;
+          })};
+  for (CLI::Option* flag : flags) {
+    flag->each([this, name = flag->get_name()](const std::string&) { compile_flag_ = name; });
+  }
+  app.add_option("--threads", settings_.load.threads, "Use at most N threads")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+}
+
+void CompileFlags::add_target_to(CLI::App& app) {
+  add_repeated(app, "--target", "NAME", "Compile for this processor (default: host); may repeat")
+      ->each([this](const std::string& target) { targets_.push_back(target); });
+}
+
+Executable CompileFlags::open(const fs::path& model, bool allow_foreign) const {
+  if (!is_executable(model)) return compile(model);
+  if (!compile_flag_.empty()) {
+    throw CLI::ValidationError(
+        compile_flag_,
+        fmt::format("'{}' is already compiled, and this flag needs an ONNX model", model.string()));
+  }
+  return Executable::load(model, {.threads = threads(), .allow_foreign = allow_foreign});
+}
+
+Executable CompileFlags::compile(const fs::path& model) const {
+  if (is_executable(model)) {
+    fail(Code::kInvalidArgument, "'{}' is already compiled: expected an ONNX model",
+         model.string());
+  }
+  CompileOptions options = options_;
+  if (!targets_.empty()) options.targets = targets_;
+  CompileSettings settings = settings_;
+  ProgressBar bar;
+  settings.progress = std::bind_front(&ProgressBar::show, &bar);
+  return ingot::compile(model, options, settings);
+}
+
+}  // namespace ingot::cli

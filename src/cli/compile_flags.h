@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ingot/compile.h"
+
+namespace CLI {
+class App;
+}
+
+namespace ingot::cli {
+
+/// The flags of every command that takes a MODEL. It must outlive the parsing of the command line.
+class CompileFlags {
+ public:
+  CompileFlags() = default;
+  CompileFlags(const CompileFlags&) = delete;
+  CompileFlags& operator=(const CompileFlags&) = delete;
+
+  /// Adds --dim, --shape, --const, --option, --no-cache, --dump-ir and --threads.
+  void add_to(CLI::App& app);
+  /// Adds --target, for a command that does not run what it compiles.
+  void add_target_to(CLI::App& app);
+
+  /// Compiles an ONNX model, with progress on a terminal, or loads an .ingot file. For the latter,
+  /// any flag but --threads is a CLI::ParseError. `allow_foreign` is as in LoadOptions.
+  [[nodiscard]] Executable open(const std::filesystem::path& model,
+                                bool allow_foreign = false) const;
+  /// The same, but only for an ONNX model, whose targets need not run on this machine.
+  [[nodiscard]] Executable compile(const std::filesystem::path& model) const;
+
+  /// 0 for all.
+  [[nodiscard]] int threads() const { return settings_.load.threads; }
+
+ private:
+  CompileOptions options_;
+  std::vector<std::string> targets_;
+  CompileSettings settings_;
+  std::string compile_flag_;  ///< One that was given, if any was.
+};
+
+}  // namespace ingot::cli

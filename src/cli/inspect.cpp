@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace ingot::cli {
+namespace {
+
+Json to_json(const std::vector<TensorSpec>& specs) {
+  Json result = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json shape = Json::array();
+    for (const Extent& extent : spec.shape) {
+      shape.push_back(extent.name.empty() ? Json(extent.size) : Json(extent.name));
+    }
+    result.push_back({{"name", spec.name}, {"dtype", name_of(spec.dtype)}, {"shape", shape}});
+  }
+  return result;
+}
+
+void print_field(std::string_view label, std::string_view text) {
+  fmt::print("{:<10}{}\n", label, printable(text));
+}
+
+void print_specs(std::string_view label, const std::vector<TensorSpec>& specs) {
+  for (const TensorSpec& spec : specs) {
+    print_field(label,
+                fmt::format("{}: {}{}", spec.name, name_of(spec.dtype), to_string(spec.shape)));
+  }
+}
+
+void print_kernels(const Json& kernels) {
+  const auto width_of = [&](const char* key) {
+    std::size_t width = 0;
+    for (const Json& kernel : kernels) width = std::max(width, kernel.value(key, "").size());
+    return width;
+  };
+  const std::size_t kind_width = width_of("kind");
+  const std::size_t output_width = width_of("output");
+  print_field("kernels", std::to_string(kernels.size()));
+  for (const Json& kernel : kernels) {
+    const auto sources = kernel.at("sources").get<std::vector<std::string>>();
+    fmt::print("{}\n", printable(fmt::format("{:>6}  {:<{}}  {:<{}}  {}", kernel.at("index").dump(),
+                                             kernel.value("kind", ""), kind_width,
+                                             kernel.value("output", ""), output_width,
+                                             fmt::join(sources, ", "))));
+  }
+}
+
+/// The variant that runs here need not be the one that the report begins with.
+const Json& report_of(std::string_view target, const Json& report) {
+  if (const auto others = report.find("other_variants"); others != report.end()) {
+    for (const Json& variant : *others) {
+      if (variant.at("target") == target) return variant;
+    }
+  }
+  return report;
+}
+
+}  // namespace
+
+void inspect(const Executable& executable, bool as_json) {
+  const Json report = Json::parse(executable.report());
+  std::vector<std::string> targets = {report.at("target")};
+  for (const Json& variant : report.value("other_variants", Json::array())) {
+    targets.push_back(variant.at("target"));
+  }
+  const bool batches = executable.rows_independent();
+  if (as_json) {
+    print_json({{"inputs", to_json(executable.inputs())},
+                {"outputs", to_json(executable.outputs())},
+                {"rows_independent", batches},
+                {"batching_obstacle", batches ? Json() : Json(executable.batching_obstacle())},
+                {"targets", targets},
+                {"report", report}});
+    return;
+  }
+  const Json& variant = report_of(executable.target(), report);
+  print_specs("input", executable.inputs());
+  print_specs("output", executable.outputs());
+  print_field("batching", batches ? "yes: rows of the leading axis are independent"
+                                  : fmt::format("no: {}", executable.batching_obstacle()));
+  print_field("targets", fmt::format("{}", fmt::join(targets, ", ")));
+  print_field("code", variant.at("code_bytes").dump() + " bytes");
+  print_field("weights", variant.at("weight_bytes").dump() + " bytes");
+  print_field("arena", variant.at("memory").at("arena_bytes").get<std::string>() + " bytes");
+  print_kernels(variant.at("kernels"));
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,117 @@
+// The `ingot` command.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "cli/compile_flags.h"
+#include "cli/program.h"
+#include "core/fail.h"
+#include "core/log.h"
+#include "engine/package.h"
+
+namespace ingot::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Arguments {
+  std::string model;
+  std::string output;
+  std::vector<std::string> inputs;
+  bool json = false;
+  CompileFlags flags;
+};
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("MODEL", arguments.model, "An .onnx or .ingot file")
+      ->required()
+      ->type_name("");
+  arguments.flags.add_to(command);
+  return command;
+}
+
+void add_inputs(CLI::App& command, const char* help, Arguments& arguments) {
+  command.add_option("--input", arguments.inputs, help)
+      ->type_name("NAME=FILE.npy")
+      ->check([](const std::string& text) {
+        return text.find('=') != std::string::npos
+                   ? std::string()
+                   : fmt::format("expected NAME=FILE.npy, got '{}'", text);
+      });
+}
+
+void compile_command(const Arguments& arguments) {
+  const fs::path model = arguments.model;
+  const fs::path output = arguments.output.empty() ? model.filename().replace_extension(".ingot")
+                                                   : fs::path(arguments.output);
+  if (std::error_code ignored;
+      !arguments.output.empty() && fs::equivalent(model, output, ignored)) {
+    throw CLI::ValidationError("-o", fmt::format("'{}' is the model itself", output.string()));
+  }
+  arguments.flags.compile(model).save(output);
+  fmt::print("{}\n", output.string());
+}
+
+/// The server is a program of its own, so that the other commands need not load it.
+int hand_over_to_server(char** argv) {
+  std::string program = packaged_program("ingot-serve").string();
+  argv[0] = program.data();
+  execv(argv[0], argv);
+  std::perror(fmt::format("ingot: cannot start '{}'", program).c_str());
+  return kFailure;
+}
+
+int dispatch(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "serve") return hand_over_to_server(argv + 1);
+  log::set_default_level(log::Level::kWarning);
+
+  CLI::App app("Compiles models to native code, runs them and serves them.", "ingot");
+  app.set_version_flag("--version", fmt::format("ingot {}", version()));
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+
+  CLI::App& compile = add_command(app, "compile", "Compile a model to an .ingot file", arguments);
+  compile.get_option("MODEL")->description("An .onnx file");
+  compile.add_option("-o,--output", arguments.output, "Write FILE instead of ./<model>.ingot")
+      ->type_name("FILE");
+  arguments.flags.add_target_to(compile);
+
+  CLI::App& run = add_command(app, "run", "Run a model once", arguments);
+  add_inputs(run, "The model's inputs", arguments);
+  run.add_option("-o,--output", arguments.output, "Write DIR/<output>.npy")->type_name("DIR");
+
+  CLI::App& inspect =
+      add_command(app, "inspect",
+                  "Show a model's inputs, outputs and kernels, and whether it batches", arguments);
+  inspect.add_flag("--json", arguments.json, "Print JSON");
+
+  CLI::App& bench = add_command(app, "bench", "Time a model", arguments);
+  add_inputs(bench, "Inputs to use instead of made-up ones", arguments);
+  bench.add_flag("--json", arguments.json, "Print JSON");
+
+  app.add_subcommand("serve", "Serve models over HTTP");
+
+  return run_program(app, argc, argv, [&] {
+    if (app.get_subcommands().empty()) {
+      throw CLI::ValidationError("expected a command: compile, run, inspect, bench or serve");
+    }
+    if (compile.parsed()) {
+      compile_command(arguments);
+      return;
+    }
+    const Executable executable =
+        arguments.flags.open(arguments.model, /*allow_foreign=*/inspect.parsed());
+    if (run.parsed()) cli::run(executable, arguments.inputs, arguments.output);
+    if (inspect.parsed()) cli::inspect(executable, arguments.json);
+    if (bench.parsed()) {
+      cli::bench(executable, arguments.inputs, arguments.flags.threads(), arguments.json);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace ingot::cli
+
+int main(int argc, char** argv) { return ingot::cli::dispatch(argc, argv); }
