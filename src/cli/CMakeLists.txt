@@ -10,6 +10,11 @@ target_link_libraries(ingot_cli PRIVATE ingot_cli_flags nlohmann_json::nlohmann_
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
 ingot_package(ingot_cli)
 
+add_executable(ingot-serve serve.cpp)
+target_link_libraries(ingot-serve PRIVATE ingot_cli_flags ingot_server nlohmann_json::nlohmann_json)
+ingot_package(ingot-serve)
+
 # Nothing here is hot, and optimising CLI11 and nlohmann-json would double the build time.
 target_compile_options(ingot_cli_flags PRIVATE -O0)
 target_compile_options(ingot_cli PRIVATE -O0)
+target_compile_options(ingot-serve PRIVATE -O0)

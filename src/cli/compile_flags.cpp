@@ -82,14 +82,15 @@ void CompileFlags::add_target_to(CLI::App& app) {
       ->each([this](const std::string& target) { targets_.push_back(target); });
 }
 
-Executable CompileFlags::open(const fs::path& model, bool allow_foreign) const {
+Executable CompileFlags::open(const fs::path& model, bool allow_foreign,
+                              decltype(&Executable::load) load) const {
   if (!is_executable(model)) return compile(model);
   if (!compile_flag_.empty()) {
     throw CLI::ValidationError(
         compile_flag_,
         fmt::format("'{}' is already compiled, and this flag needs an ONNX model", model.string()));
   }
-  return Executable::load(model, {.threads = threads(), .allow_foreign = allow_foreign});
+  return load(model, {.threads = threads(), .allow_foreign = allow_foreign});
 }
 
 Executable CompileFlags::compile(const fs::path& model) const {

@@ -26,8 +26,8 @@ class CompileFlags {
 
   /// Compiles an ONNX model, with progress on a terminal, or loads an .ingot file. For the latter,
   /// any flag but --threads is a CLI::ParseError. `allow_foreign` is as in LoadOptions.
-  [[nodiscard]] Executable open(const std::filesystem::path& model,
-                                bool allow_foreign = false) const;
+  [[nodiscard]] Executable open(const std::filesystem::path& model, bool allow_foreign = false,
+                                decltype(&Executable::load) load = Executable::load) const;
   /// The same, but only for an ONNX model, whose targets need not run on this machine.
   [[nodiscard]] Executable compile(const std::filesystem::path& model) const;
 

@@ -16,18 +16,20 @@ add_library(ingot_server SHARED
   protocol/json_request.cpp
   protocol/json_response.cpp
   protocol/request_builder.cpp
+  repository/compiled_model.cpp
   repository/repository.cpp
   request.cpp
   scheduling/dynamic_batcher.cpp
   scheduling/split_request.cpp
-  scheduling/workers.cpp)
+  scheduling/workers.cpp
+  server.cpp)
 ingot_export_headers(ingot_server server)
 target_link_libraries(ingot_server
-  PUBLIC ingot_core
+  PUBLIC ingot
   PRIVATE Boost::headers nlohmann_json::nlohmann_json simdjson::simdjson Threads::Threads)
 target_compile_options(ingot_server PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
-set_source_files_properties(protocol/json_documents.cpp PROPERTIES
-  COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
+target_link_options(ingot_server PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/engine/exports.map")
 ingot_package(ingot_server)
 
 ingot_test(server

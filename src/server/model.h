@@ -25,7 +25,7 @@ struct Model {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   QueuePolicy policy;
-  /// Why policy.max_batch_size is 0, if it is.
+  /// What in the model rules out batching, if anything does.
   std::string batching_obstacle;
   std::shared_ptr<Scheduler> scheduler;
 };

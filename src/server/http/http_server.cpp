@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/log.h"
 #include "server/http/connection.h"
 
 namespace ingot::server {
@@ -114,7 +115,7 @@ class HttpServer::Listener {
 
   /// The usual cause is a want of file descriptors, which trying again at once would spin on.
   void accept_later(const error_code& error) {
-    fmt::print(stderr, "cannot accept a connection: {}\n", error.message());
+    log::warning("cannot accept a connection: {}", error.message());
     retry_.expires_after(std::chrono::milliseconds(250));
     retry_.async_wait([this](const error_code&) {
       if (acceptor_.is_open()) accept();

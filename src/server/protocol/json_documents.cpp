@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/package.h"
 #include "server/protocol/datatype.h"
 
 namespace ingot::server {
@@ -47,7 +48,7 @@ Json tensor_configs(const std::vector<TensorSpec>& specs, bool batched, const Js
 
 std::string server_metadata_json() {
   return dump({{"name", "ingot"},
-               {"version", INGOT_VERSION},
+               {"version", version()},
                {"extensions", Json::array({"binary_tensor_data", "model_configuration"})}});
 }
 

@@ -1,0 +1,160 @@
+"""Starting, configuring and stopping `ingot serve`."""
+
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+import tritonclient.http as triton
+from served_models import (
+    ADD_BODY,
+    MODELS,
+    add_head,
+    assert_added,
+    assert_matches,
+    inputs,
+    mlp,
+    read_response,
+    reference,
+    rows,
+    save,
+)
+from tritonclient.utils import InferenceServerException
+
+import serving
+
+
+def ingot(*arguments):
+    command = [serving.INGOT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def connect(server):
+    return triton.InferenceServerClient(server.url)
+
+
+def test_names_come_from_the_stem_or_the_argument(model_files, tmp_path):
+    (tmp_path / "rate=0.1").mkdir()
+    plain = shutil.copy(model_files["add"], tmp_path / "rate=0.1" / "my.v2.ONNX")
+    with serving.serve(plain, f"caf\u00e9 1={plain}") as server, connect(server) as client:
+        assert client.is_model_ready("my.v2")
+        assert client.get_model_metadata("caf\u00e9 1")["name"] == "caf\u00e9 1"
+    assert "loopback" in "".join(server.log)
+
+
+def test_overwriting_a_served_file_harms_nothing(model_files, tmp_path):
+    served, other = tmp_path / "mlp.ingot", tmp_path / "other.ingot"
+    assert ingot("compile", model_files["mlp"], "-o", served).returncode == 0
+    assert ingot("compile", save(mlp(seed=1), tmp_path / "o.onnx"), "-o", other).returncode == 0
+    expected = reference(MODELS["mlp"])(rows(3))
+    with serving.serve(served) as server, connect(server) as client:
+        for content in [other.read_bytes(), b""]:
+            served.write_bytes(content)
+            assert_matches(client.infer("mlp", inputs(rows(3))), expected)
+
+
+def test_a_batch_size_does_not_make_a_model_that_mixes_rows_batch(model_files):
+    arguments = [model_files["center"], model_files["mlp"], "--max-batch-size", 2]
+    with serving.serve(*arguments, "--max-queue-size", 9, "--threads", 1) as server:
+        with connect(server) as client:
+            for name, limit in [("center", 0), ("mlp", 2)]:
+                assert client.get_model_config(name)["max_batch_size"] == limit
+                assert_matches(
+                    client.infer(name, inputs(rows(7))), reference(MODELS[name])(rows(7))
+                )
+            batching = client.get_model_config("mlp")["dynamic_batching"]
+        assert batching["default_queue_policy"]["max_queue_size"] == 9
+    assert "mean_of_rows" in "".join(server.log)
+
+
+def test_compile_flags_apply(model_files):
+    with (
+        serving.serve(model_files["mlp"], "--dim", "batch=40") as server,
+        connect(server) as client,
+    ):
+        assert client.get_model_metadata("mlp")["inputs"][0]["shape"] == [40, 8]
+        assert_matches(client.infer("mlp", inputs(rows(40))), reference(MODELS["mlp"])(rows(40)))
+
+
+def test_the_body_limit_is_adjustable(model_files):
+    limited = serving.serve(model_files["mlp"], "--http-max-input-size", 1000)
+    with limited as server, connect(server) as client:
+        with pytest.raises(InferenceServerException, match=r"^\[413\].*1000 bytes"):
+            client.infer("mlp", inputs(rows(100)))
+        assert client.infer("mlp", inputs(rows(1))).as_numpy("y").shape == (1, 3)
+
+
+def test_a_dry_run_says_how_each_model_would_be_served(model_files):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        files = [model_files["mlp"], model_files["center"]]
+        result = ingot("serve", *files, "--dry-run", "--http-port", port)
+    assert result.returncode == 0, result.stderr
+    assert "mlp: batches of up to 32 rows" in result.stdout
+    assert "center: not batched" in result.stdout
+    assert "mean_of_rows" in result.stdout
+
+
+def test_flags_without_effect_get_one_warning_each(model_files):
+    flags = ["--grpc-port", "--metrics-port"]
+    result = ingot("serve", model_files["add"], "--dry-run", flags[0], 0, flags[1], 0)
+    assert result.returncode == 0
+    for flag in flags:
+        assert result.stderr.count(f"{flag} has no effect in this version") == 1
+    assert "no effect" not in ingot("serve", model_files["add"], "--dry-run").stderr
+
+
+def test_a_busy_port_fails_the_start(model_files):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        result = ingot("serve", model_files["add"], "--http-port", port)
+    assert result.returncode == 1
+    assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["bad.onnx", "bad.ingot", "absent.onnx", "absent.ingot"])
+def test_a_bad_model_fails_the_start(model_files, tmp_path, name):
+    if name.startswith("bad"):
+        (tmp_path / name).write_bytes(model_files["mlp"].read_bytes()[:300])
+    result = ingot("serve", model_files["add"], tmp_path / name, "--http-port", 0)
+    assert result.returncode == 1
+    assert str(tmp_path / name) in result.stderr
+    assert "/proc/" not in result.stderr
+    assert "http://" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "MODEL"),
+        (["a/m.onnx", "b/m.onnx"], "two models are named 'm'"),
+        (["=m.onnx"], "expected FILE or NAME=FILE"),
+        (["."], "is a folder"),
+        (["m.onnx", "--http-port", "65536"], "--http-port"),
+        (["m.onnx", "--max-batch-size", "-1"], "--max-batch-size"),
+        (["m.onnx", "--max-queue-size", "0"], "--max-queue-size"),
+    ],
+)
+def test_a_wrong_call_exits_with_2(arguments, message):
+    result = ingot("serve", *arguments)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_lets_a_request_finish(model_files, number):
+    with serving.serve(model_files["add"]) as server:
+        address = ("127.0.0.1", server.port)
+        with (
+            socket.create_connection(address, timeout=60) as idle,
+            socket.create_connection(address, timeout=60) as busy,
+            busy.makefile("rb") as stream,
+        ):
+            busy.sendall(add_head("Expect: 100-continue"))
+            assert read_response(stream)[0] == 100
+            server.process.send_signal(number)
+            assert idle.recv(1) == b""
+            busy.sendall(ADD_BODY)
+            assert_added(read_response(stream))
+        assert server.process.wait(timeout=60) == 0
