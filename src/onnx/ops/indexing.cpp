@@ -1,0 +1,174 @@
+// Operators whose data decides which elements are read or written.
+#include <array>
+
+#include "core/fail.h"
+#include "onnx/registry.h"
+
+namespace ingot::onnx {
+namespace {
+
+Expr index_input(Node& node, int min_rank = 0, int max_rank = INGOT_MAX_RANK) {
+  const Expr indices = node.ranked_input(1, min_rank, max_rank);
+  if (!is_integer(indices.dtype())) {
+    fail(Code::kInvalidArgument, "the indices must be integers, but are {}",
+         name_of(indices.dtype()));
+  }
+  return indices;
+}
+
+/// Where a lone constant index points, which is required to be within the extent.
+std::optional<Dim> known_position(Expr indices, const Dim& extent) {
+  const std::optional<Dims> known = graph::known_dims(indices.value());
+  if (!known || known->size() != 1) return {};
+  const std::optional<std::int64_t> index = known->front().constant();
+  if (!index || *index < -INGOT_MAX_EXTENT || *index > INGOT_MAX_EXTENT) return {};
+  const Dim position = *index < 0 ? extent + *index : Dim(*index);
+  indices.builder().require({graph::at_most(*index < 0 ? -*index : *index + 1, extent)},
+                            "index %d is out of range for an axis of size %d", {*index, extent});
+  return position;
+}
+
+Outputs gather(Node& node) {
+  const Expr data = node.input(0);
+  const Expr indices = index_input(node);
+  const int axis = node.axis(data.rank(), 0);
+  const std::optional<Dim> position = known_position(indices, data.extent(axis));
+  if (!position) return data.take(axis, indices);
+  return data.slice(axis, *position, 1)
+      .reshape(joined(joined(data.extents(0, axis), indices.shape()),
+                      data.extents(axis + 1, data.rank())));
+}
+
+/// The elements of the data that a Gather reads or a Scatter writes.
+struct Addressing {
+  Axes axes;
+  Values indices;
+  Dims shape;
+};
+
+Addressing address_elements(Node& node) {
+  const int rank = node.input(0).rank();
+  const Expr indices = index_input(node, rank, rank);
+  Axes axes = axis_range(0, rank);
+  axes[node.axis(rank, 0)] = graph::kIndexed;
+  return {axes, {indices.value()}, indices.shape()};
+}
+
+/// Each row of the indices is the coordinates of a slice of the data.
+Addressing address_slices(Node& node, std::int64_t batch_dims) {
+  const Expr data = node.input(0);
+  Expr indices = index_input(node, 1);
+  const int last = indices.rank() - 1;
+  const std::int64_t depth = fixed_extent(indices.extent(last), "the indices' last extent");
+  if (batch_dims < 0 || batch_dims > last || batch_dims + depth > data.rank()) {
+    fail(Code::kInvalidArgument,
+         "indices of shape {} with {} batch axes do not fit data of shape {}",
+         graph::to_string(indices.shape()), batch_dims, graph::to_string(data.shape()));
+  }
+  const auto batch = static_cast<int>(batch_dims);
+  indices = indices.expect_shape(joined(data.extents(0, batch), indices.extents(batch, last + 1)));
+
+  Addressing addressing{.axes = axis_range(0, batch)};
+  addressing.shape =
+      joined(indices.extents(0, last), data.extents(batch + static_cast<int>(depth), data.rank()));
+  const auto rank = static_cast<int>(addressing.shape.size());
+  for (int i = 0; i < depth; ++i) {
+    addressing.axes.push_back(graph::kIndexed);
+    const Expr coordinate = indices.slice(last, i, 1).squeeze({last});
+    addressing.indices.push_back(coordinate.placed_at(0, rank).value());
+  }
+  addressing.axes = joined(addressing.axes, axis_range(last, rank));
+  return addressing;
+}
+
+Expr gather_at(Node& node, const Addressing& at) {
+  return node.wrap(node.builder().gather(node.input(0).value(), at.axes, at.indices, at.shape));
+}
+
+Expr scatter_at(Node& node, const Addressing& at) {
+  const auto reduction = node.choice("reduction", {"none", "add", "mul", "max", "min"});
+  graph::Scatter scatter{.axes = at.axes};
+  if (reduction == "add") scatter.combine = Fn::kAdd;
+  if (reduction == "mul") scatter.combine = Fn::kMul;
+  if (reduction == "max") scatter.combine = Fn::kMax;
+  if (reduction == "min") scatter.combine = Fn::kMin;
+  const Expr data = node.input(0);
+  if (data.dtype() == DType::kBool && scatter.combine) {
+    scatter.combine = reduction == "add" || reduction == "max" ? Fn::kOr : Fn::kAnd;
+  }
+  const Expr updates = node.input(2).expect_shape(at.shape);
+  return node.wrap(node.builder().scatter(data.value(), scatter, updates.value(), at.indices));
+}
+
+Outputs gather_elements(Node& node) { return gather_at(node, address_elements(node)); }
+
+Outputs scatter_elements(Node& node) { return scatter_at(node, address_elements(node)); }
+
+Outputs gather_nd(Node& node) {
+  return gather_at(node, address_slices(node, node.integer("batch_dims", 0)));
+}
+
+Outputs scatter_nd(Node& node) { return scatter_at(node, address_slices(node, 0)); }
+
+Outputs one_hot(Node& node) {
+  Expr indices = node.input(0).cast(DType::kInt64);
+  const Dim depth = node.read_extent(node.input(1));
+  const Expr values = node.input(2).expect_shape({2});
+  const int axis = node.axis(indices.rank() + 1, -1);
+  if (node.opset() >= 11) indices = select(indices < 0, indices + depth, indices);
+  Dims shape = indices.shape();
+  shape.insert(shape.begin() + axis, 1);
+  const Expr hot =
+      equal(indices.reshape(shape), node.iota(depth).placed_at(axis, indices.rank() + 1));
+  return select(hot, values.slice(0, 1, 1), values.slice(0, 0, 1));
+}
+
+Outputs trilu(Node& node) {
+  const Expr x = node.ranked_input(0, 2);
+  const std::optional<Expr> given = node.optional_input(1);
+  const Expr diagonal = x.positions(x.rank() - 1) - x.positions(x.rank() - 2);
+  const Expr k = given ? given->scalar() : diagonal.like(0);
+  return select(node.flag("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
+}
+
+Expr true_positions(Expr mask) { return {mask.builder(), mask.builder().compact(mask.value())}; }
+
+Outputs non_zero(Node& node) {
+  const Expr x = node.input(0);
+  const Expr flat = true_positions(x.cast(DType::kBool).flatten());
+  Expr rest = flat.placed_at(1, 2);
+  if (x.rank() == 0) return rest.slice(0, 0, 0);
+  std::vector<Expr> rows;
+  for (int axis = x.rank() - 1; axis > 0; --axis) {
+    const Dim extent = max(x.extent(axis), 1);
+    rows.insert(rows.begin(), rest % extent);
+    rest = rest / extent;
+  }
+  return concat(joined({rest}, rows), 0);
+}
+
+Outputs compress(Node& node) {
+  const Expr x = node.input(0);
+  const Expr kept = true_positions(node.ranked_input(1, 1, 1).cast(DType::kBool));
+  const auto* axis = node.find<std::int64_t>("axis");
+  return axis != nullptr ? x.take(checked_axis(*axis, x.rank()), kept) : x.flatten().take(0, kept);
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Compress", compress},
+    {"Gather", gather},
+    {"GatherElements", gather_elements},
+    {"GatherND", gather_nd},
+    {"NonZero", non_zero},
+    {"OneHot", one_hot},
+    {"Scatter", scatter_elements},
+    {"ScatterElements", scatter_elements},
+    {"ScatterND", scatter_nd},
+    {"Trilu", trilu},
+});
+
+}  // namespace
+
+Operators indexing_operators() { return kOperators; }
+
+}  // namespace ingot::onnx

@@ -1,0 +1,97 @@
+// Reductions, and their running forms.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "onnx/ops/arg_extremum.h"
+#include "onnx/registry.h"
+
+namespace ingot::onnx {
+namespace {
+
+/// `formula` keeps the axes. They became an input in the opset `since`.
+template <Expr (*formula)(Expr, const Axes&), std::int64_t since = 18>
+Outputs reduction(Node& node) {
+  const Expr x = node.input(0);
+  Axes axes = checked_axes(node.list("axes", 1, since).value_or(Integers()), x.rank());
+  if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
+  std::ranges::sort(axes);
+  const Expr y = formula(x.widened(), axes).cast(x.dtype());
+  return node.flag("keepdims", true) ? y : y.squeeze(axes);
+}
+
+Expr as_float(Expr x) { return is_float(x.dtype()) ? x : x.cast(DType::kFloat64); }
+Expr as_number(Expr x) { return x.dtype() == DType::kBool ? x.cast(DType::kUInt8) : x; }
+
+template <Fn combine>
+Expr plain(Expr x, const Axes& axes) {
+  return as_number(x).reduce(combine, axes);
+}
+
+Expr mean(Expr x, const Axes& axes) {
+  if (is_float(x.dtype())) return x.mean(axes);
+  Dim count = 1;
+  for (const int axis : axes) count = count * x.extent(axis);
+  return x.cast(is_signed_integer(x.dtype()) ? DType::kInt64 : DType::kUInt64).sum(axes) /
+         max(count, 1);
+}
+
+Expr sum_square(Expr x, const Axes& axes) { return (x * x).sum(axes); }
+Expr l1(Expr x, const Axes& axes) { return abs(x).sum(axes); }
+Expr l2(Expr x, const Axes& axes) { return sqrt(sum_square(as_float(x), axes)); }
+Expr log_sum(Expr x, const Axes& axes) { return log(as_float(x).sum(axes)); }
+
+Expr log_sum_exp(Expr x, const Axes& axes) {
+  x = as_float(x);
+  const Expr peak = x.reduce(Fn::kMax, axes);
+  const Expr shift = select(abs(peak) < std::numeric_limits<double>::infinity(), peak, 0);
+  return log(exp(x - shift).sum(axes)) + shift;
+}
+
+template <Fn extremum>
+Outputs arg_reduction(Node& node) {
+  const Expr x = as_number(node.input(0));
+  const int axis = node.axis(x.rank(), 0);
+  node.builder().require({graph::at_most(1, x.extent(axis))},
+                         "axis %d is empty, so it has no extremum", {axis});
+  const Expr y = arg_extremum(x, extremum, axis, node.flag("select_last_index"));
+  return node.flag("keepdims", true) ? y : y.squeeze({axis});
+}
+
+template <Fn combine>
+Outputs cumulative(Node& node) {
+  Expr x = node.input(0);
+  const Integers axes = node.constant_input(1);
+  check_length("axis", axes.size(), 1);
+  const int axis = checked_axis(axes.front(), x.rank());
+  const bool reverse = node.flag("reverse");
+  if (reverse) x = x.reverse(axis);
+  Expr y = node.wrap(node.builder().scan(combine, x.value(), axis));
+  if (node.flag("exclusive")) {
+    y = y.pad(axis, 1, 0, combine == Fn::kMul ? 1 : 0).slice(axis, 0, x.extent(axis));
+  }
+  return reverse ? y.reverse(axis) : y;
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"ArgMax", arg_reduction<Fn::kMax>},
+    {"ArgMin", arg_reduction<Fn::kMin>},
+    {"CumProd", cumulative<Fn::kMul>},
+    {"CumSum", cumulative<Fn::kAdd>},
+    {"ReduceL1", reduction<l1>},
+    {"ReduceL2", reduction<l2>},
+    {"ReduceLogSum", reduction<log_sum>},
+    {"ReduceLogSumExp", reduction<log_sum_exp>},
+    {"ReduceMax", reduction<plain<Fn::kMax>>},
+    {"ReduceMean", reduction<mean>},
+    {"ReduceMin", reduction<plain<Fn::kMin>>},
+    {"ReduceProd", reduction<plain<Fn::kMul>>},
+    {"ReduceSum", reduction<plain<Fn::kAdd>, 13>},
+    {"ReduceSumSquare", reduction<sum_square>},
+});
+
+}  // namespace
+
+Operators reduction_operators() { return kOperators; }
+
+}  // namespace ingot::onnx

@@ -1,0 +1,238 @@
+// Resize and Upsample, one axis after another. Coordinates are float32, as in other runtimes:
+#include <array>
+#include <cmath>
+
+#include "core/fail.h"
+#include "onnx/registry.h"
+
+namespace ingot::onnx {
+namespace {
+
+// where one falls exactly between two elements, the precision decides which is nearest.
+struct Method {
+  std::string_view mode;
+  std::string_view transform = "asymmetric";
+  /// Empty for the rule of opset 10 and before: down when enlarging, and up when shrinking.
+  std::string_view rounding;
+  double cubic_a = 0;
+  bool exclude_outside = false;
+  double extrapolation = 0;
+};
+
+struct ResizedAxis {
+  int axis;
+  Dim extent;
+  Expr scale;
+  std::optional<std::int64_t> whole_scale;
+  std::optional<Expr> region;  ///< The start and the end of the crop, as fractions.
+};
+
+Expr element(Expr vector, int index) { return vector.slice(0, index, 1).scalar(); }
+
+Expr as_real(Node& node, const Dim& value) { return node.scalar(DType::kFloat32, 0).like(value); }
+
+/// For each output position, where it lies on the input's axis.
+Expr source_coordinates(Node& node, const Method& method, const ResizedAxis& to, const Dim& from) {
+  const Expr position = node.iota(to.extent).cast(DType::kFloat32);
+  const Expr length = as_real(node, to.extent);
+  if (method.transform == "asymmetric") return position / to.scale;
+  if (method.transform == "align_corners") return position * (from - 1) / max(length - 1, 1);
+  if (method.transform == "tf_half_pixel_for_nn") return (position + 0.5) / to.scale;
+  if (method.transform == "tf_crop_and_resize") {
+    const Expr start = element(*to.region, 0);
+    const Expr end = element(*to.region, 1);
+    return select(length > 1,
+                  start * (from - 1) + position * (end - start) * (from - 1) / (length - 1),
+                  (start + end) * 0.5 * (from - 1));
+  }
+  const Expr centered = (position + 0.5) / to.scale - 0.5;
+  if (method.transform == "pytorch_half_pixel") return select(length > 1, centered, 0);
+  if (method.transform == "half_pixel_symmetric") {
+    return centered + as_real(node, from) * 0.5 * (1 - length / (to.scale * from));
+  }
+  return centered;
+}
+
+Expr nearest(const Method& method, Expr coordinate, Expr scale) {
+  if (method.rounding == "floor") return floor(coordinate);
+  if (method.rounding == "ceil") return ceil(coordinate);
+  if (method.rounding == "round_prefer_floor") return ceil(coordinate - 0.5);
+  if (method.rounding == "round_prefer_ceil") return floor(coordinate + 0.5);
+  return select(scale < 1, ceil(coordinate), floor(coordinate));
+}
+
+/// Whether enlarging by a whole factor just repeats each element.
+bool repeats_elements(const Method& method) {
+  if (method.mode != "nearest") return false;
+  if (method.transform == "asymmetric")
+    return method.rounding == "floor" || method.rounding.empty();
+  return (method.transform == "half_pixel" || method.transform == "pytorch_half_pixel") &&
+         method.rounding.starts_with("round");
+}
+
+/// The weight of the element `tap` places after the one that the coordinate is `fraction` past.
+Expr tap_weight(const Method& method, Expr fraction, int tap) {
+  const Expr distance = abs(fraction - tap);
+  if (method.mode == "linear") return 1 - distance;
+  const double a = method.cubic_a;
+  if (tap == 0 || tap == 1) return (distance * (a + 2) - (a + 3)) * distance * distance + 1;
+  return (((distance - 5) * distance + 8) * distance - 4) * a;
+}
+
+Expr take_clamped(Expr x, int axis, Expr position) {
+  return x.take(axis, clamp(position.cast(DType::kInt64), 0, x.extent(axis) - 1));
+}
+
+Expr interpolate(const Method& method, Expr x, int axis, Expr coordinate) {
+  const int reach = method.mode == "cubic" ? 2 : 1;
+  const Expr base = floor(coordinate);
+  Expr sum = x.like(0);
+  Expr total_weight = x.like(0);
+  for (int tap = 1 - reach; tap <= reach; ++tap) {
+    const Expr position = base + tap;
+    Expr weight = tap_weight(method, coordinate - base, tap);
+    if (method.exclude_outside) {
+      weight = select((position >= 0) & (position < x.extent(axis)), weight, 0);
+    }
+    weight = weight.cast(x.dtype()).placed_at(axis, x.rank());
+    // An infinity must not reach the positions that give it no weight.
+    sum = sum + select(equal(weight, 0), 0, take_clamped(x, axis, position) * weight);
+    total_weight = total_weight + weight;
+  }
+  return method.exclude_outside ? sum / total_weight : sum;
+}
+
+Expr resize_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to) {
+  if (to.whole_scale == 1 && !to.region) return x;
+  if (to.whole_scale && repeats_elements(method)) return x.repeat(to.axis, *to.whole_scale);
+  const Dim& from = x.extent(to.axis);
+  const Expr coordinate = source_coordinates(node, method, to, from);
+  const Expr y = method.mode == "nearest"
+                     ? take_clamped(x, to.axis, nearest(method, coordinate, to.scale))
+                     : interpolate(method, x, to.axis, coordinate);
+  if (!to.region) return y;
+  const Expr outside = (coordinate < 0) | (coordinate > from - 1);
+  return select(outside.placed_at(to.axis, x.rank()), method.extrapolation, y);
+}
+
+Expr resize_axes(Node& node, const Method& method, const std::vector<ResizedAxis>& axes) {
+  const Expr x = node.input(0);
+  if (method.mode != "nearest" && !is_float(x.dtype())) {
+    fail(Code::kUnsupported, "{} interpolation of {} is not supported", method.mode,
+         name_of(x.dtype()));
+  }
+  Expr y = x.widened();
+  for (const ResizedAxis& to : axes) y = resize_axis(node, method, y, to);
+  return y.cast(x.dtype());
+}
+
+ResizedAxis scaled_axis(Node& node, Expr x, int axis, Expr scale) {
+  const Dim& from = x.extent(axis);
+  const std::optional<double> known = graph::known_splat(scale.value());
+  if (known && *known >= 1 && *known <= INGOT_MAX_EXTENT && *known == std::trunc(*known)) {
+    const auto factor = static_cast<std::int64_t>(*known);
+    return {axis, from * factor, scale, factor};
+  }
+  const Dim positive = node.read_extent(scale > 0);
+  node.builder().require({graph::equal(positive, 1)}, "the scale of axis %d must be positive",
+                         {axis});
+  return {axis, node.read_extent(min(floor(scale * from), INGOT_MAX_EXTENT)), scale};
+}
+
+std::vector<ResizedAxis> by_scales(Node& node, const Axes& axes, Expr scales) {
+  scales = scales.expect_shape({std::ssize(axes)}).cast(DType::kFloat32);
+  std::vector<ResizedAxis> resized;
+  resized.reserve(axes.size());
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    resized.push_back(scaled_axis(node, node.input(0), axes[i], element(scales, i)));
+  }
+  return resized;
+}
+
+std::vector<ResizedAxis> by_sizes(Node& node, const Axes& axes, std::string_view policy) {
+  const Expr x = node.input(0);
+  const Dims sizes = node.extents_input(3);
+  check_length("sizes", sizes.size(), axes.size());
+  std::vector<ResizedAxis> resized;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Dim& from = x.extent(axes[i]);
+    const Dim ratio = sizes[i] == from ? 1 : exact_div(sizes[i], from).value_or(0);
+    resized.push_back({axes[i], sizes[i], as_real(node, sizes[i]) / from});
+    if (ratio != 0) resized.back().whole_scale = ratio.constant();
+  }
+  if (policy == "stretch" || resized.empty()) return resized;
+
+  Expr scale = resized.front().scale;
+  for (const ResizedAxis& to : resized) {
+    scale = policy == "not_larger" ? min(scale, to.scale) : max(scale, to.scale);
+  }
+  for (ResizedAxis& to : resized) {
+    to = {to.axis, node.read_extent(floor(scale * x.extent(to.axis) + 0.5)), scale};
+  }
+  return resized;
+}
+
+Outputs upsample(Node& node) {
+  const Method method{.mode = node.choice("mode", {"nearest", "linear"})};
+  const Expr scales =
+      node.opset() < 9 ? node.vector(node.required<Floats>("scales")) : node.float_input(1);
+  return resize_axes(node, method, by_scales(node, axis_range(0, node.input(0).rank()), scales));
+}
+
+Method read_method(Node& node) {
+  const Method method{
+      .mode = node.choice("mode", {"nearest", "linear", "cubic"}),
+      .transform =
+          node.choice("coordinate_transformation_mode",
+                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+      .rounding =
+          node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      .cubic_a = node.real("cubic_coeff_a", -0.75F),
+      .exclude_outside = node.flag("exclude_outside"),
+      .extrapolation = node.real("extrapolation_value", 0),
+  };
+  if (node.flag("antialias") && method.mode != "nearest") {
+    fail(Code::kUnsupported, "antialiasing is not supported");
+  }
+  return method;
+}
+
+Outputs resize(Node& node) {
+  if (node.opset() < 11) return upsample(node);
+  const Method method = read_method(node);
+  const int rank = node.input(0).rank();
+  const auto* listed = node.find<Integers>("axes");
+  const Axes axes = listed != nullptr ? checked_axes(*listed, rank) : axis_range(0, rank);
+  const auto policy =
+      node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  // Opset 11 writes an absent input as an empty one.
+  const auto is_given = [&](int index) {
+    const std::optional<Expr> input = node.optional_input(index);
+    return input && input->size() != 0;
+  };
+  if (is_given(2) == is_given(3)) {
+    fail(Code::kInvalidArgument, "exactly one of 'scales' and 'sizes' must be given");
+  }
+  std::vector<ResizedAxis> resized =
+      is_given(2) ? by_scales(node, axes, node.float_input(2)) : by_sizes(node, axes, policy);
+
+  node.optional_input(1);  // The region is allowed, and has no effect, unless cropping.
+  if (method.transform == "tf_crop_and_resize") {
+    const Dim count = std::ssize(axes);
+    const Expr regions = node.float_input(1).expect_shape({2 * count}).cast(DType::kFloat32);
+    for (int i = 0; i < std::ssize(axes); ++i) resized[i].region = regions.slice(0, i, 2, count);
+  }
+  return resize_axes(node, method, resized);
+}
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {"Resize", resize},
+    {"Upsample", upsample},
+});
+
+}  // namespace
+
+Operators resize_operators() { return kOperators; }
+
+}  // namespace ingot::onnx
