@@ -1,0 +1,79 @@
+"""Models written as text, and their comparison with ONNX Runtime."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+
+import ingot
+
+INT64_MAX = 2**63 - 1
+INT64_MIN = -(2**63)
+
+
+def parse(text, opset=21, functions=""):
+    """`text` is a graph in ONNX's syntax, without its name."""
+    opsets = f'"": {opset}, "ai.onnx.ml": 1, "local": 1'
+    return onnx.parser.parse_model(
+        f"<ir_version: 10, opset_import: [{opsets}]> graph {text} {functions}"
+    )
+
+
+def compile_model(model, **options):
+    return ingot.compile(model, cache=False, **options)
+
+
+def refused(code, message):
+    """Expects an error with this code, and `message` somewhere in its text."""
+    return pytest.raises(ingot.Error, match=re.escape(message), check=lambda e: e.code == code)
+
+
+def random_inputs(model, sizes):
+    random = np.random.default_rng(0)
+    inputs = {}
+    for entry in model.graph.input:
+        declared = entry.type.tensor_type
+        shape = [sizes[d.dim_param] if d.dim_param else d.dim_value for d in declared.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        if dtype.kind == "f":
+            values = random.normal(size=shape)
+        else:
+            low, high = {"b": (0, 2), "u": (0, 10), "i": (-9, 10)}[dtype.kind]
+            values = random.integers(low, high, size=shape)
+        inputs[entry.name] = np.asarray(values).astype(dtype)
+    return inputs
+
+
+def assert_same(actual, expected, *, rtol=1e-4, atol=1e-5, context=""):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected, err_msg=context)
+    else:
+        wide = [array.astype(np.float64) for array in (actual, expected)]
+        np.testing.assert_allclose(*wide, rtol=rtol, atol=atol, err_msg=context)
+
+
+def assert_matches_onnxruntime(model, *runs):
+    """Compiles once. Each run gives the free dimensions, and any input that is not to be random."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    executable = compile_model(model)
+    for run in runs or [{}]:
+        inputs = random_inputs(model, run)
+        inputs |= {k: np.asarray(v, inputs[k].dtype) for k, v in run.items() if k in inputs}
+        expected = session.run(None, inputs)
+        for (name, actual), wanted in zip(executable.run(inputs).items(), expected, strict=True):
+            assert_same(actual, wanted, context=f"output {name!r} for {run}")
+
+
+def documented_operators():
+    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    table = page.split("## Operators\n")[1].split("\n## ")[0]
+    return set(re.findall(r"`([A-Z]\w*)`", table))
