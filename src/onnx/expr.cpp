@@ -88,12 +88,6 @@ Expr Expr::expect_shape(const Dims& expected) const {
   return wrap(builder_->expect_shape(value_, expected));
 }
 
-Expr Expr::expect_extent(int axis, const Dim& expected) const {
-  Dims whole = shape();
-  whole.at(axis) = expected;
-  return expect_shape(whole);
-}
-
 Expr Expr::repeat(int axis, const Dim& times) const {
   if (times == 1) return *this;
   Dims split = shape();

@@ -56,7 +56,6 @@ class Expr {
   [[nodiscard]] Expr reverse(int axis) const;
   [[nodiscard]] Expr broadcast(const Dims& to) const;
   [[nodiscard]] Expr expect_shape(const Dims& expected) const;
-  [[nodiscard]] Expr expect_extent(int axis, const Dim& expected) const;
 
   /// Each element `times` times in a row along `axis`.
   [[nodiscard]] Expr repeat(int axis, const Dim& times) const;

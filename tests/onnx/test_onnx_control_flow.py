@@ -78,8 +78,8 @@ def test_loop_that_swaps_its_values():
 
 def test_nested_loops_with_an_if_and_non_zero():
     model = parse("""(int64 count, float[n] x) => (float[?] y) <int64 two = {2}, int64 zero = {0}> {
-        y = Loop (count, , x) <body = outer (int64 i, bool go, float[?] a) => (bool on, float[?] b) {
-            on = Identity (go)
+        y = Loop (count, , x) <body = outer (int64 i, bool c0, float[?] a) => (bool c1, b) {
+            c1 = Identity (c0)
             b = Loop (i, , a) <body = inner (int64 j, bool g, float[?] c) => (bool o, float[?] d) {
                 o = Identity (g)
                 parity = Mod (j, two)

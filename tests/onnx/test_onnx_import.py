@@ -78,7 +78,7 @@ def test_a_malformed_graph(nodes, message):
         (f"(float[{'1,' * 16}1] x) => (y) {{ y = Relu (x) }}", "'x' has rank 17"),
         (
             f"(float[{'1,' * 15}1] x) => (y) <int64[1] a = {{0}}> {{ y = Unsqueeze (x, a) }}",
-            "'y' has rank 17",
+            "Unsqueeze 'y': a tensor has 17 axes",
         ),
         ("(float[2] x, int64[1] a) => (y) { y = Unsqueeze (x, a) }", "'a' must be known when"),
         ("(float[2] x, int64[n] s) => (y) { y = Reshape (x, s) }", "the length of 's' is n"),

@@ -229,7 +229,8 @@ def test_ceil_mode_over_a_free_axis():
 
 def test_conv_transpose_with_dilation_and_output_padding():
     nodes = """
-        a = ConvTranspose <strides = [3], dilations = [2], output_padding = [2], pads = [4, 1]> (x, w)
+        a = ConvTranspose <strides = [3], dilations = [2], output_padding = [2],
+                           pads = [4, 1]> (x, w)
         b = ConvTranspose <strides = [5], group = 3> (x, w)
     """
     model = model_of("float[2, 3, n] x, float[3, 2, 3] w", nodes)

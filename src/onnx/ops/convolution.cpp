@@ -37,22 +37,14 @@ Filter read_filter(Node& node, Expr x) {
   return {weights, shape, kernel, groups};
 }
 
-Expr with_channels(Expr x, const Dim& channels) {
-  x.builder().require({graph::equal(x.extent(1), channels)},
-                      "the input has %d channels, but the weights take %d",
-                      {x.extent(1), channels});
-  return x.expect_extent(1, channels);
-}
-
 Expr add_bias(Node& node, Expr y) {
   const std::optional<Expr> bias = node.optional_input(2);
   return bias ? y + bias->expect_shape({y.extent(1)}).placed_at(1, y.rank()) : y;
 }
 
 Outputs conv(Node& node) {
-  Expr x = node.float_input(0, 3);
+  const Expr x = node.float_input(0, 3);
   const Filter filter = read_filter(node, x);
-  x = with_channels(x, Dim(filter.shape[1]) * filter.groups);
   const Sliding sliding = slide(node, x, filter.kernel, false);
   return add_bias(node,
                   node.wrap(node.builder().conv(x.value(), filter.weights.value(),
@@ -112,9 +104,8 @@ Expr interleave_phases(Expr y, const Dim& channels, const Integers& strides) {
 }
 
 Outputs conv_transpose(Node& node) {
-  Expr x = node.float_input(0, 3);
+  const Expr x = node.float_input(0, 3);
   const Filter filter = read_filter(node, x);
-  x = with_channels(x, filter.shape[0]);
   const int rank = x.rank() - 2;
   const Integers strides = window_list(node, "strides", rank, 1);
   const Integers dilations = window_list(node, "dilations", rank, 1);

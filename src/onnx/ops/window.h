@@ -16,7 +16,7 @@ struct Sliding {
 };
 
 /// Keeps the products of a window's attributes far from overflow.
-inline constexpr std::int64_t kMaxWindowAttribute = std::int64_t{1} << 30;
+inline constexpr std::int64_t kMaxWindowAttribute = std::int64_t{1} << 20;
 
 /// A list of `count` numbers, none below `least`, which is also their default.
 Integers window_list(Node& node, std::string_view name, std::size_t count, std::int64_t least);
