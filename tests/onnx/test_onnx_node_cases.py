@@ -24,6 +24,8 @@ REFUSALS = {
     r"test_batchnorm_.*_training_mode": "training mode is not supported",
     r"test_training_dropout(_default)?(_mask)?": "training mode is not supported",
     r"test_maxpool_with_argmax_.*": "the output of indices is not supported",
+    r"test_scatter.*_mean_integer": "the mean of integers is not supported",
+    r"test_not_.d": "uses opset 1 of ai.onnx",
     r"test_resize_.*(linear|cubic).*_antialias.*": "antialiasing is not supported",
 }
 

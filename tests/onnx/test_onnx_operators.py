@@ -267,7 +267,7 @@ def test_einsum():
         implicit = Einsum <equation = "...j,jA"> (x, m)
         diagonal = Einsum <equation = "jj,bij->bi"> (m, x)
         trace = Einsum <equation = "ii"> (m)
-        outer = Einsum <equation = "ab , cd -> da"> (m, m)
+        outer = Einsum <equation = "ab,cd->da"> (m, m)
     """
     model = model_of("float[b, i, 3] x, float[3, 3] m, float[b, 3, 2] x2", nodes)
     assert_matches_onnxruntime(model, *sizes(b=[1, 2], i=[1, 4]))

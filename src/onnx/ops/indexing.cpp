@@ -85,19 +85,29 @@ Expr gather_at(Node& node, const Addressing& at) {
   return node.wrap(node.builder().gather(node.input(0).value(), at.axes, at.indices, at.shape));
 }
 
+std::optional<Fn> combiner(std::string_view reduction, DType dtype) {
+  if (reduction == "none") return {};
+  if (dtype == DType::kBool) return reduction == "add" || reduction == "max" ? Fn::kOr : Fn::kAnd;
+  if (reduction == "add") return Fn::kAdd;
+  if (reduction == "mul") return Fn::kMul;
+  return reduction == "max" ? Fn::kMax : Fn::kMin;
+}
+
 Expr scatter_at(Node& node, const Addressing& at) {
-  const auto reduction = node.choice("reduction", {"none", "add", "mul", "max", "min"});
-  graph::Scatter scatter{.axes = at.axes};
-  if (reduction == "add") scatter.combine = Fn::kAdd;
-  if (reduction == "mul") scatter.combine = Fn::kMul;
-  if (reduction == "max") scatter.combine = Fn::kMax;
-  if (reduction == "min") scatter.combine = Fn::kMin;
+  const auto scatter = [&](Expr into, Expr values, std::optional<Fn> combine) {
+    return node.wrap(
+        node.builder().scatter(into.value(), {at.axes, combine}, values.value(), at.indices));
+  };
   const Expr data = node.input(0);
-  if (data.dtype() == DType::kBool && scatter.combine) {
-    scatter.combine = reduction == "add" || reduction == "max" ? Fn::kOr : Fn::kAnd;
-  }
   const Expr updates = node.input(2).expect_shape(at.shape);
-  return node.wrap(node.builder().scatter(data.value(), scatter, updates.value(), at.indices));
+  const auto reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction != "mean") return scatter(data, updates, combiner(reduction, data.dtype()));
+
+  if (!is_float(data.dtype())) fail(Code::kUnsupported, "the mean of integers is not supported");
+  const Expr sum = scatter(data.widened(), updates.widened(), Fn::kAdd);
+  const Expr one = node.scalar(DType::kInt64, 1);
+  const Expr count = scatter(one.broadcast(data.shape()), one.broadcast(at.shape), Fn::kAdd);
+  return (sum / count.cast(sum.dtype())).cast(data.dtype());
 }
 
 Outputs gather_elements(Node& node) { return gather_at(node, address_elements(node)); }

@@ -9,13 +9,16 @@ namespace {
 
 Outputs mat_mul(Node& node) { return matmul(node.ranked_input(0, 1), node.ranked_input(1, 1)); }
 
+Expr swap_last_axes(Expr x) {
+  if (x.rank() < 2) return x;
+  return x.transpose(joined(axis_range(0, x.rank() - 2), {x.rank() - 1, x.rank() - 2}));
+}
+
 Outputs gemm(Node& node) {
-  const auto operand = [&](int index, std::string_view transposed) {
-    const Expr x = node.ranked_input(index, 2, 2);
-    return node.flag(transposed) ? x.transpose({1, 0}) : x;
-  };
-  const Expr a = operand(0, "transA");
-  const Expr b = operand(1, "transB");
+  Expr a = node.opset() < 29 ? node.ranked_input(0, 2, 2) : node.ranked_input(0, 1);
+  Expr b = node.ranked_input(1, 2, 2);
+  if (node.flag("transA")) a = swap_last_axes(a);
+  if (node.flag("transB")) b = swap_last_axes(b);
   const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);
   const bool whole_factors = alpha == std::trunc(alpha) && beta == std::trunc(beta);

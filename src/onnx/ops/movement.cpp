@@ -184,11 +184,11 @@ Outputs pad(Node& node) {
     const int axis = axes[i];
     const Dim& before = pads[i];
     const Dim& after = pads[i + axes.size()];
-    // Negative pads crop, and do so first.
+    // Negative pads crop: after a constant is added, but before elements are copied.
+    if (mode == "constant") x = x.pad(axis, max(before, 0), max(after, 0), fill);
     const Dim kept = node.builder().checked_extent(x.extent(axis) + min(before, 0) + min(after, 0));
     x = x.slice(axis, max(-before, 0), kept);
-    x = mode == "constant" ? x.pad(axis, max(before, 0), max(after, 0), fill)
-                           : pad_from_within(x, axis, max(before, 0), max(after, 0), mode);
+    if (mode != "constant") x = pad_from_within(x, axis, max(before, 0), max(after, 0), mode);
   }
   return x;
 }
