@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(ingot VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INGOT_BUILD_TESTS "Build the C++ tests" OFF)
+option(INGOT_RUNTIME_ONLY "Build only the runtime and ingot-run, as for a device" OFF)
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -16,6 +17,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 include(cmake/ccache.cmake)
 include(cmake/targets.cmake)
+
+if(INGOT_RUNTIME_ONLY)
+  add_subdirectory(src/runtime)
+  return()
+endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(fmt REQUIRED)

@@ -95,7 +95,7 @@ def _model(model: object) -> str | bytes:
 
 
 def _targets(target: object) -> list[str]:
-    names = list(target) if isinstance(target, list | tuple) else [target]
+    names: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
     if not all(isinstance(name, str) for name in names):
         raise _wrong("target", "a name or a list of names", target)
     return names

@@ -1,3 +1,7 @@
+# First, as the tests are ordinary C++ and the settings below apply to what follows them.
+ingot_test(runtime LINK ingot_runtime SOURCES
+  call_test.cpp cpu_budget_test.cpp fake_file.cpp open_test.cpp pool_test.cpp)
+
 # Linking as C, without libstdc++, proves that nothing here needs it.
 add_compile_options(-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
 add_compile_definitions(_FILE_OFFSET_BITS=64)

@@ -1,0 +1,100 @@
+"""What happens when the compiler, a child process, or its parent ends badly."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import onnx
+import pytest
+
+from models import miniatures
+from programs import INGOT, PACKAGE, call
+
+IN_PYTHON = """
+import ingot, sys
+try:
+    ingot.compile("m.onnx")
+except KeyboardInterrupt:
+    sys.exit(7)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    onnx.save(miniatures.bert(), tmp_path / "m.onnx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("INGOT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    return tmp_path
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+    return result
+
+
+def living_compilers():
+    """Maps process ids to their parents'."""
+    parents = {}
+    for pid in filter(str.isdigit, (path.name for path in Path("/proc").iterdir())):
+        with contextlib.suppress(OSError):
+            name, state, parent = Path(f"/proc/{pid}/stat").read_bytes().split()[1:4]
+            if name == b"(ingot-compile)" and state != b"Z":
+                parents[int(pid)] = int(parent)
+    return parents
+
+
+def start_compiling(*command):
+    """Returns the process, and the id of its compiler, which is paused."""
+    process = subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell has its background jobs, which the tests may be, ignore interrupts.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    (compiler,) = wait_for(
+        lambda: [pid for pid, parent in living_compilers().items() if parent == process.pid]
+    )
+    os.kill(compiler, signal.SIGSTOP)
+    return process, compiler
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [((INGOT, "compile", "m.onnx"), -signal.SIGINT), ((sys.executable, "-c", IN_PYTHON), 7)],
+    ids=["command", "python"],
+)
+def test_an_interrupt_ends_the_compiler_and_leaves_nothing(folder, command, status):
+    process, compiler = start_compiling(*command)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[1] == ""
+    assert process.returncode == status
+    wait_for(lambda: compiler not in living_compilers())
+    assert {path.name for path in folder.iterdir()} == {"m.onnx", ".lock"}
+
+
+def test_a_killed_compiler_is_an_error_and_the_next_try_works(folder):
+    process, compiler = start_compiling(INGOT, "compile", "m.onnx")
+    os.kill(compiler, signal.SIGKILL)
+    assert "the compiler was killed" in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert call(INGOT, "compile", "m.onnx").stderr == ""
+
+
+def test_a_crash_is_an_error_with_what_the_compiler_said(folder):
+    package = shutil.copytree(PACKAGE, folder / "package")
+    compiler = package / "bin/ingot-compile"
+    compiler.write_text("#!/bin/sh\nulimit -c 0\necho last words >&2\nkill -ABRT $$\n")
+    compiler.chmod(0o755)
+    message = call(package / "bin/ingot", "compile", "m.onnx", "--no-cache", status=1).stderr
+    assert "the compiler crashed: Aborted" in message
+    assert "last words" in message
