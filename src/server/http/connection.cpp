@@ -4,6 +4,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/write.hpp>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 namespace ingot::server {
@@ -35,7 +36,7 @@ void Connection::start() {
   open_.insert(this);
   // If this fails the socket is dead, and the first read will say so.
   error_code ignored;
-  socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
+  std::ignore = socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
   watch_clock();
   read();
 }
@@ -157,7 +158,7 @@ void Connection::on_response_sent() {
     // Closing while the client still sends would reset the connection and lose the response.
     state_ = State::kLingering;
     error_code ignored;
-    socket_.shutdown(Socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
     close_by(Clock::now() + kLingerTime);
     unparsed_.remove_prefix(unparsed_.size());
     read();
@@ -205,7 +206,7 @@ void Connection::close() {
   open_.erase(this);
   timer_.cancel();
   error_code ignored;
-  socket_.close(ignored);
+  std::ignore = socket_.close(ignored);
 }
 
 }  // namespace ingot::server

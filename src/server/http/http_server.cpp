@@ -62,9 +62,11 @@ class HttpServer::Listener {
   }
 
   void start() {
-    error_code error;
-    acceptor_.listen(tcp::acceptor::max_listen_connections, error);
-    if (error) fail_to_listen(error);
+    try {
+      acceptor_.listen();
+    } catch (const boost::system::system_error& error) {
+      fail_to_listen(error.code());
+    }
     accept();
     for (Loop& loop : loops_) loop.thread = std::thread([&loop] { loop.context.run(); });
   }

@@ -69,13 +69,15 @@ std::optional<Number> scan_number(std::string_view text) {
   take('-');
   number.whole = take_digits();
   if (number.whole.empty() || (number.whole.size() > 1 && number.whole[0] == '0')) return {};
-  if (take('.') && (number.fraction = take_digits()).empty()) return {};
+  if (take('.')) {
+    number.fraction = take_digits();
+    if (number.fraction.empty()) return {};
+  }
   if (take('e') || take('E')) {
     const bool plus = take('+');
-    const char* start = text.data();
+    number.exponent = text;
     if (!plus) take('-');
     if (take_digits().empty()) return {};
-    number.exponent = {start, text.data()};
   }
   if (!text.empty()) return {};
   return number;

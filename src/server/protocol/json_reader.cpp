@@ -159,7 +159,10 @@ void skip_value(JsonValue value, int depth) {
   check_depth(depth);
   const std::string_view token = token_of(value);
   if (token.starts_with('{')) {
-    for (auto field : value.get_object()) skip_value(field.value(), depth + 1);
+    for (auto field : value.get_object()) {
+      static_cast<void>(field.unescaped_key().value());
+      skip_value(field.value(), depth + 1);
+    }
   } else if (token.starts_with('[')) {
     for (JsonValue item : value.get_array()) skip_value(item, depth + 1);
   } else if (token.starts_with('"')) {
