@@ -48,7 +48,7 @@ void print_kernels(const Json& kernels) {
 }
 
 /// The variant that runs here need not be the one that the report begins with.
-const Json& report_of(std::string_view target, const Json& report) {
+Json report_of(std::string_view target, const Json& report) {
   if (const auto others = report.find("other_variants"); others != report.end()) {
     for (const Json& variant : *others) {
       if (variant.at("target") == target) return variant;
@@ -75,7 +75,7 @@ void inspect(const Executable& executable, bool as_json) {
                 {"report", report}});
     return;
   }
-  const Json& variant = report_of(executable.target(), report);
+  const Json variant = report_of(executable.target(), report);
   print_specs("input", executable.inputs());
   print_specs("output", executable.outputs());
   print_field("batching", batches ? "yes: rows of the leading axis are independent"

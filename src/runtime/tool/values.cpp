@@ -79,7 +79,11 @@ bool close(double expected, double actual, double tolerance) {
 
 void print_summary(const char* name, const ingot_input& tensor) {
   constexpr std::size_t kShown = 10;
-  std::printf("%s: %s =", name, type_text(tensor).c_str());
+  for (const char* next = name; *next != '\0'; ++next) {
+    const auto byte = static_cast<unsigned char>(*next);
+    std::printf(byte < ' ' ? "\\x%02x" : "%c", byte);  // A name must not drive the terminal.
+  }
+  std::printf(": %s =", type_text(tensor).c_str());
   for (std::size_t i = 0; i < std::min(element_count(tensor), kShown); ++i) {
     std::printf(" %s", element_text(tensor, i).c_str());
   }
