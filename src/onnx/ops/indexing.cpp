@@ -22,7 +22,7 @@ std::optional<Dim> known_position(Expr indices, const Dim& extent) {
   if (!known || known->size() != 1) return {};
   const std::optional<std::int64_t> index = known->front().constant();
   if (!index || *index < -INGOT_MAX_EXTENT || *index > INGOT_MAX_EXTENT) return {};
-  const Dim position = *index < 0 ? extent + *index : Dim(*index);
+  Dim position = *index < 0 ? extent + *index : Dim(*index);
   indices.builder().require({graph::at_most(*index < 0 ? -*index : *index + 1, extent)},
                             "index %d is out of range for an axis of size %d", {*index, extent});
   return position;
