@@ -1,0 +1,14 @@
+find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
+find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIRS} NO_DEFAULT_PATH)
+find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIRS} NO_DEFAULT_PATH)
+find_package(ZLIB REQUIRED)
+
+ingot_library(codegen USES graph SOURCES
+  control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp
+  lang_arithmetic.cpp lang_control.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp target.cpp
+  vector_math.cpp weights.cpp
+  kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp
+  kernels/gemm_tiling.cpp kernels/loops.cpp kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp
+  kernels/reduce.cpp kernels/rows.cpp)
+target_include_directories(ingot_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(ingot_codegen PRIVATE ${LLD_ELF} ${LLD_COMMON} LLVM ZLIB::ZLIB zstd)

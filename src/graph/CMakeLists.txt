@@ -1,3 +1,3 @@
 ingot_library(graph USES core SOURCES
-  access.cpp builder.cpp builder_control.cpp builder_views.cpp dim.cpp fold.cpp graph.cpp ops.cpp
-  scalar.cpp)
+  access.cpp builder.cpp builder_control.cpp builder_views.cpp dim.cpp fold.cpp graph.cpp
+  kernel.cpp ops.cpp print.cpp rewrite.cpp scalar.cpp verify.cpp)

@@ -60,12 +60,6 @@ std::string fill_in(const std::string& message, const Dims& arguments) {
   return text;
 }
 
-Dims window_output(const Dim& batch, const Dim& channels, const Dims& spatial) {
-  Dims shape = {batch, channels};
-  shape.insert(shape.end(), spatial.begin(), spatial.end());
-  return shape;
-}
-
 }  // namespace
 
 void check_axis(const Value* x, int axis) {
@@ -208,13 +202,8 @@ Value* Builder::matmul(Value* a, Value* b) {
     const Dim m = a->shape[a->rank() - 2];
     shape =
         broadcast_shapes({a->shape.begin(), a->shape.end() - 2}, {right.begin(), right.end() - 2});
-    const auto batched = [&](const Dim& rows, const Dim& columns) {
-      Dims full = shape;
-      full.insert(full.end(), {rows, columns});
-      return full;
-    };
-    result = add(MatMul{}, {stretch(a, batched(m, k)), stretch(b, batched(k, n))},
-                 {a->dtype, batched(m, n)});
+    result = add(MatMul{}, {stretch(a, joined(shape, {m, k})), stretch(b, joined(shape, {k, n}))},
+                 {a->dtype, joined(shape, {m, n})});
     if (left.size() > 1) shape.push_back(m);
   }
   if (right.size() > 1) shape.push_back(n);
@@ -241,7 +230,7 @@ Value* Builder::conv(Value* x, Value* weights, Conv conv, const Dims& spatial) {
   require({equal(x->shape[1], input[1])}, "the weights are for %d channels, but the input has %d",
           {input[1], x->shape[1]});
   Value* wide = widen(stretch(x, input));
-  const Type type{wide->dtype, window_output(input[0], weights->shape[0], spatial)};
+  const Type type{wide->dtype, joined({input[0], weights->shape[0]}, spatial)};
   return cast(add(std::move(conv), {wide, widen(weights)}, type), x->dtype);
 }
 
@@ -249,7 +238,7 @@ Value* Builder::pool(Value* x, Pool pool, const Dims& spatial) {
   check_accepts(pool.combine, x->dtype);
   check_window(x, pool.window, spatial);
   Value* wide = widen(x);
-  const Type type{wide->dtype, window_output(x->shape[0], x->shape[1], spatial)};
+  const Type type{wide->dtype, joined({x->shape[0], x->shape[1]}, spatial)};
   return cast(add(std::move(pool), {wide}, type), x->dtype);
 }
 

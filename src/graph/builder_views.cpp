@@ -39,11 +39,6 @@ std::string shape_pattern(const Dims& shape) {
   return fmt::format("[{}]", fmt::join(std::vector(shape.size(), std::string_view("%d")), ", "));
 }
 
-Dims joined(Dims a, const Dims& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 // The view that reads through `outer` and then through `inner`.
 View compose(const View& inner, const View& outer) {
   View view = inner;

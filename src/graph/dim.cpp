@@ -347,6 +347,17 @@ Dim indicator_equal(const Dim& a, const Dim& b) {
   return 1 - min(1, max(0, max(difference, -difference)));
 }
 
+bool only_mentions(const Dim& dim, const std::set<std::string>& names) {
+  std::set<std::string> used;
+  dim.collect_symbols(used);
+  return std::ranges::all_of(used, [&](const std::string& name) { return names.contains(name); });
+}
+
+Dims joined(Dims a, const Dims& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 Dim product(std::span<const Dim> dims) {
   if (std::ranges::find(dims, Dim(0)) != dims.end()) return 0;
   return std::accumulate(dims.begin(), dims.end(), Dim(1), std::multiplies<>());

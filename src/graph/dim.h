@@ -97,8 +97,13 @@ Dim indicator_equal(const Dim& a, const Dim& b);
 /// Whether a <= b can be proved.
 bool always_at_most(const Dim& a, const Dim& b);
 
+/// Whether `dim` has no symbol outside `names`.
+bool only_mentions(const Dim& dim, const std::set<std::string>& names);
+
 using Dims = std::vector<Dim>;
 
+/// `a` followed by `b`.
+Dims joined(Dims a, const Dims& b);
 Dim product(std::span<const Dim> dims);
 /// The extents, if all are constant.
 std::optional<std::vector<std::int64_t>> constant_shape(std::span<const Dim> dims);

@@ -1,0 +1,97 @@
+#include "codegen/generate.h"
+
+#include <llvm-c/Target.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+
+#include "codegen/link.h"
+#include "codegen/program.h"
+#include "core/fail.h"
+
+namespace ingot::codegen {
+namespace {
+
+constexpr std::string_view kEntry = "ingot_main";
+
+std::unique_ptr<llvm::TargetMachine> machine_for(const InstructionSet& instructions) {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  std::string error;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(instructions.triple, error);
+  if (target == nullptr) fail(Code::kUnsupported, "{}", error);
+  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
+      instructions.triple, instructions.cpu, "", llvm::TargetOptions(), llvm::Reloc::PIC_));
+}
+
+// The kernels are already vectorised and unrolled as they should be; this only tidies them.
+void optimize(llvm::Module& module, llvm::TargetMachine& machine, const Geometry& geometry) {
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(module, &stream)) fail(Code::kInternal, "invalid LLVM IR: {}", problems);
+
+  const std::string vector_bits = std::to_string(geometry.vector_bytes * 8);
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    function.setDoesNotThrow();
+    function.addFnAttr("no-builtins");
+    // Otherwise x86 splits 512-bit vectors in two.
+    function.addFnAttr("min-legal-vector-width", vector_bits);
+    function.addFnAttr("prefer-vector-width", vector_bits);
+  }
+  // The C interface, since the header of the C++ one takes half a minute to compile.
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  llvm::cantFail(llvm::unwrap(LLVMRunPasses(
+      llvm::wrap(&module),
+      "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
+      "early-cse,simplifycfg),constmerge",
+      reinterpret_cast<LLVMTargetMachineRef>(&machine), options)));
+  LLVMDisposePassBuilderOptions(options);
+}
+
+std::string emit(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
+    fail(Code::kInternal, "LLVM cannot emit code for {}", module.getTargetTriple());
+  }
+  passes.run(module);
+  return std::string(bytes);
+}
+
+}  // namespace
+
+Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, const Target& target,
+                 const Listing& listing) {
+  const auto machine = machine_for(target.instructions);
+  llvm::LLVMContext context;
+  llvm::Module code("ingot", context);
+  code.setTargetTriple(target.instructions.triple);
+  code.setDataLayout(machine->createDataLayout());
+
+  Variant variant{&target};
+  const SymbolTable symbols(module);
+  emit_program({code, target.geometry, symbols}, kEntry, module, plan, variant.weights);
+  optimize(code, *machine, target.geometry);
+  if (listing) {
+    std::string text;
+    llvm::raw_string_ostream(text) << code;
+    listing("ll", text);
+    listing("s", emit(*llvm::CloneModule(code), *machine, llvm::CodeGenFileType::AssemblyFile));
+  }
+  variant.image = link(emit(code, *machine, llvm::CodeGenFileType::ObjectFile), kEntry);
+  return variant;
+}
+
+}  // namespace ingot::codegen

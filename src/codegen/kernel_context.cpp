@@ -1,0 +1,102 @@
+#include "codegen/kernel_context.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace ingot::codegen {
+namespace {
+
+template <typename Make>
+auto hoisted(const Make& make) {
+  std::optional<decltype(make())> value;
+  at_entry([&] { value = make(); });
+  return value.value();
+}
+
+}  // namespace
+
+Ptr Task::word(std::size_t index, DType element) {
+  return hoisted([&] { return closure_.pointer(index, element); });
+}
+
+Expr Task::operator()(const Dim& dim) {
+  if (const auto known = dims_.find(dim); known != dims_.end()) return known->second;
+  const Ptr values = word(CompiledKernel::kSymbols, DType::kInt64);
+  const Expr value = hoisted([&] { return unit_.symbols.evaluate(dim, values); });
+  dims_.emplace(dim, value);
+  return value;
+}
+
+Host Task::host() { return Host(word(CompiledKernel::kCall, DType::kUInt8)); }
+
+Ptr Task::output() { return word(CompiledKernel::kOutput, node_.output()->dtype); }
+
+Ptr Task::input(const graph::Value* buffer, std::optional<Packing> packing) {
+  const CompiledKernel::Parameter wanted{
+      static_cast<std::size_t>(std::ranges::find(node_.inputs, buffer) - node_.inputs.begin()),
+      std::move(packing)};
+  auto& parameters = kernel_.parameters;
+  const std::size_t index = std::ranges::find(parameters, wanted) - parameters.begin();
+  if (index == parameters.size()) parameters.push_back(wanted);
+  return word(CompiledKernel::kFirstArgument + index, buffer->dtype);
+}
+
+// Each block is an array with an element for each worker, so its place does not depend on the
+// blocks that are asked for later.
+Ptr Task::scratch(DType element, const Dim& count) {
+  const Dim bytes = ceil_div(count * static_cast<std::int64_t>(size_of(element)), INGOT_ALIGNMENT) *
+                    INGOT_ALIGNMENT;
+  const Expr before = (*this)(scratch_used_);
+  const Expr size = (*this)(bytes);
+  scratch_used_ = scratch_used_ + bytes;
+  kernel_.scratch_bytes = max(kernel_.scratch_bytes, scratch_used_);
+  const Ptr start = word(CompiledKernel::kScratch, DType::kUInt8);
+  const Host call = host();
+  return hoisted([&] { return (start + (before * call.workers() + size * worker_)).as(element); });
+}
+
+int StageContext::lanes(DType dtype) const {
+  // Narrower types are mostly computed from, or on their way to, 32-bit ones.
+  return geometry().vector_bytes / std::max(static_cast<int>(size_of(dtype)), 4);
+}
+
+void StageContext::parallel_for(const Dim& items,
+                                const std::function<void(Task&, Expr, Expr)>& body) {
+  using enum CType;
+  // About a microsecond of work each, which is what handing out a task costs.
+  constexpr std::int64_t kElementsPerTask = 1 << 13;
+  constexpr std::int64_t kOperationsPerTask = 1 << 17;
+  // Enough to even out threads that start late or run slowly.
+  constexpr std::int64_t kTasksPerWorker = 16;
+
+  const Dim worth = floor_div(elements_of(stage_), kElementsPerTask) +
+                    floor_div(operations_of(stage_), kOperationsPerTask);
+  const Dim most = min(items, worth);
+  const bool serial = always_at_most(most, 1);
+
+  const Signature signature{kVoid, {kPointer, kWord, kWord}};
+  const std::string name = fmt::format("{}_task", kind_of(stage_));
+  const Ptr function = define(unit_.module, name, signature.parameters, [&](const auto& arguments) {
+    Task task(unit_, node_, kernel_, arguments[0].pointer(), arguments[2].integer());
+    const Expr count = task(items);
+    return_if(count <= 0);
+    if (serial) return body(task, 0, count);
+    const Expr tasks = Words(arguments[0].pointer()).integer(int{CompiledKernel::kTasks});
+    const Expr index = arguments[1].integer();
+    body(task, index * count / tasks, (index + 1) * count / tasks);
+  });
+
+  Task launcher(unit_, node_, kernel_, closure_, 0);
+  const Host host = launcher.host();
+  const Expr tasks = serial
+                         ? 1
+                         : select(host.workers() > 1,
+                                  max(min(launcher(most), host.workers() * kTasksPerWorker), 1), 1);
+  Words(closure_).set(int{CompiledKernel::kTasks}, tasks);
+  when(
+      tasks > 1, [&] { host.parallel_for(function, closure_, tasks); },
+      [&] { call(function, signature, {closure_, Expr(0), Expr(0)}); });
+}
+
+}  // namespace ingot::codegen

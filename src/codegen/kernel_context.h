@@ -1,0 +1,89 @@
+// What a kernel's generator has to work with: its operands, its sizes and its threads.
+#pragma once
+
+#include <map>
+
+#include "codegen/host.h"
+#include "codegen/symbols.h"
+#include "codegen/target.h"
+#include "codegen/weights.h"
+#include "graph/kernel.h"
+
+namespace ingot::codegen {
+
+using graph::Dim;
+using graph::Dims;
+
+/// A generated kernel: a function of one closure, which is a row of words.
+struct CompiledKernel {
+  enum Word : std::uint8_t { kCall, kSymbols, kOutput, kScratch, kTasks, kFirstArgument };
+  struct Parameter {
+    std::size_t input;  ///< Of the node.
+    std::optional<Packing> packing;
+    bool operator==(const Parameter&) const = default;
+  };
+
+  std::optional<Ptr> function;
+  std::vector<Parameter> parameters;
+  Dim scratch_bytes = 0;  ///< For each worker; a multiple of INGOT_ALIGNMENT.
+};
+
+/// What is the same for all the kernels of a variant. It borrows its parts.
+struct Unit {
+  llvm::Module& module;
+  const Geometry& geometry;
+  const SymbolTable& symbols;
+};
+
+/// One function of a kernel, while it is being defined. Whatever it returns is computed at the top
+/// of that function, and so is valid throughout.
+class Task {
+ public:
+  Task(const Unit& unit, const graph::Node& node, CompiledKernel& kernel, Ptr closure, Expr worker)
+      : unit_(unit), node_(node), kernel_(kernel), closure_(closure), worker_(worker) {}
+
+  Expr operator()(const Dim& dim);
+  Host host();
+  Ptr output();
+  /// An input of the node, packed at compile time if `packing` is given.
+  Ptr input(const graph::Value* buffer, std::optional<Packing> packing = {});
+  /// Memory of this worker's own, with undefined contents. Each call gives another block.
+  Ptr scratch(DType element, const Dim& count);
+
+ private:
+  Ptr word(std::size_t index, DType element);
+
+  const Unit& unit_;
+  const graph::Node& node_;
+  CompiledKernel& kernel_;
+  Words closure_;
+  Expr worker_;
+  Dim scratch_used_ = 0;
+  std::map<Dim, Expr, Dim::Less> dims_;
+};
+
+/// Emits one stage into the kernel's function.
+class StageContext {
+ public:
+  StageContext(const Unit& unit, const graph::Node& node, CompiledKernel& kernel,
+               const graph::Stage& stage, Ptr closure)
+      : unit_(unit), node_(node), kernel_(kernel), stage_(stage), closure_(closure) {}
+
+  [[nodiscard]] const graph::Stage& stage() const { return stage_; }
+  [[nodiscard]] const Geometry& geometry() const { return unit_.geometry; }
+  /// How many elements of `dtype` a vector operation takes.
+  [[nodiscard]] int lanes(DType dtype) const;
+
+  /// Divides [0, items) into ranges, as many as the stage's work pays for, and runs them on the
+  /// pool. The result must not depend on where the ranges end.
+  void parallel_for(const Dim& items, const std::function<void(Task&, Expr begin, Expr end)>& body);
+
+ private:
+  const Unit& unit_;
+  const graph::Node& node_;
+  CompiledKernel& kernel_;
+  const graph::Stage& stage_;
+  Ptr closure_;
+};
+
+}  // namespace ingot::codegen

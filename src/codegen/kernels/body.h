@@ -1,0 +1,36 @@
+// Evaluates the bodies that fusion made, a vector at a time.
+#pragma once
+
+#include "codegen/kernel_context.h"
+
+namespace ingot::codegen {
+
+/// Consecutive positions along one axis of a shape, starting at `position`.
+struct Span {
+  Exprs position;
+  Lanes lanes = {};
+  /// The axis that the lanes run along; the last if not given.
+  std::optional<std::size_t> axis = {};
+
+  [[nodiscard]] Dim lane_stride(const graph::Access& access) const;
+};
+
+/// In elements.
+Expr offset_of(Task& task, const graph::Access& access, const Exprs& position);
+
+/// Elements `stride` apart. A stride of 0 gives a scalar.
+Expr load_strided(Task& task, Ptr first, const Dim& stride, const Lanes& lanes);
+
+/// `index` as a position on the axis. Fails the call, naming `source`, if it is outside.
+Expr checked_index(Task& task, Expr index, const graph::Lookup& lookup, const Lanes& lanes,
+                   const std::string& source);
+
+/// Gives a scalar if the value is the same in every lane.
+Expr evaluate(Task& task, const graph::Body& body, const Span& span,
+              const std::optional<Expr>& anchor = {});
+
+/// Evaluates the stage's body, which is the epilogue if there is an anchor, and stores it.
+void finish(Task& task, const graph::Stage& stage, const Span& span,
+            const std::optional<Expr>& anchor = {});
+
+}  // namespace ingot::codegen

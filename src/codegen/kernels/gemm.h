@@ -1,0 +1,47 @@
+// The matrix product behind both matmul and convolution. They differ only in where the rows of the
+// left operand come from.
+#pragma once
+
+#include <memory>
+
+#include "codegen/kernel_context.h"
+
+namespace ingot::codegen {
+
+/// The left operand, for one task. Its depth is counted in units of Gemm::unit elements.
+class LeftRows {
+ public:
+  /// Multiplies `length` elements, `stride` apart, of each of `rows` into the tile.
+  using Run = std::function<void(const std::vector<Ptr>& rows, Expr length, const Dim& stride)>;
+
+  virtual ~LeftRows() = default;
+  /// Announces the rows [first, end) of one batch, which the following tiles lie in.
+  virtual void begin_block(const Exprs& batch, Expr first, Expr end) = 0;
+  /// Feeds units [begin, end) of `count` rows from `first` to `run`.
+  virtual void feed(Expr first, int count, Expr begin, Expr end, const Run& run) = 0;
+};
+
+struct Gemm {
+  Dims batch;
+  Dim m;
+  Dim n;
+  Dims depth;
+  std::int64_t unit = 1;
+  /// Over [batch..., depth..., n].
+  graph::Operand right;
+  /// A block has at most `block_rows` rows.
+  std::function<std::unique_ptr<LeftRows>(Task&, std::int64_t block_rows)> left;
+  /// The stage's position for an element of the product. Columns are its last axis.
+  std::function<Exprs(const Exprs& batch, Expr row, Expr column)> position;
+};
+
+void emit_gemm(StageContext& context, const Gemm& gemm);
+
+/// The rows of a strided matrix over [batch..., m, depth].
+std::unique_ptr<LeftRows> matrix_rows(Task& task, graph::Operand matrix);
+
+/// How to pack `operand`, over `shape`, at compile time; nothing unless it is a constant.
+std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& shape,
+                                   std::size_t batch_rank, std::int64_t width);
+
+}  // namespace ingot::codegen

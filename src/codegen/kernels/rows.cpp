@@ -1,0 +1,107 @@
+// Softmax, normalisation and scans. A row is computed once, and then stays in cache for each pass.
+#include "codegen/functions.h"
+#include "codegen/kernels/body.h"
+#include "codegen/kernels/kernels.h"
+#include "codegen/kernels/loops.h"
+#include "codegen/vector_math.h"
+
+namespace ingot::codegen {
+namespace {
+
+using graph::Fn;
+
+class Row {
+ public:
+  Row(Task& task, const graph::Stage& stage, const graph::Body& input, int lanes, Exprs position)
+      : task_(task), stage_(stage), input_(input), lanes_(lanes), position_(std::move(position)) {}
+
+  void emit(const graph::Softmax& op) {
+    const Ptr row = buffer();
+    const Expr peak =
+        reduce(Fn::kMax, [&](Expr i, const Lanes& active) { return fill(row, i, active); });
+    const Expr sum = reduce(Fn::kAdd, [&](Expr i, const Lanes& /*active*/) {
+      const Expr shifted = (row + i).load({lanes_}) - peak;
+      const Expr power =
+          dtype() == DType::kFloat32 ? exp_of_nonpositive(shifted) : call(Fn::kExp, shifted);
+      (row + i).store(op.log ? shifted : power, {lanes_});
+      return power;
+    });
+    const Expr adjustment = op.log ? call(Fn::kLog, sum) : 1 / sum;
+    finish_row(row, [&](Expr x) { return op.log ? x - adjustment : x * adjustment; });
+  }
+
+  // Two passes, since the mean of squares less the square of the mean would cancel.
+  void emit(const graph::Normalize& op) {
+    const Ptr row = buffer();
+    const Expr count = convert(task_(length()), dtype());
+    const Expr sum =
+        reduce(Fn::kAdd, [&](Expr i, const Lanes& active) { return fill(row, i, active); });
+    const Expr mean = op.center ? sum / count : convert(0, dtype());
+    const Expr squares = reduce(Fn::kAdd, [&](Expr i, const Lanes& /*active*/) {
+      const Expr deviation = (row + i).load({lanes_}) - mean;
+      return deviation * deviation;
+    });
+    const Expr scale = 1 / sqrt(squares / count + op.epsilon);
+    finish_row(row, [&](Expr x) { return (x - mean) * scale; });
+  }
+
+  void emit(const graph::Scan& op) {
+    const Var total{Expr(graph::identity_of(op.combine, dtype()))};
+    loop(task_(length()), [&](Expr i) {
+      total.set(combine(op.combine, total.get(), evaluate(task_, input_, at(i, {}))));
+      finish(task_, stage_, at(i, {}), total.get());
+    });
+  }
+
+ private:
+  [[nodiscard]] DType dtype() const { return input_.dtype(); }
+  [[nodiscard]] const Dim& length() const { return stage_.shape.back(); }
+  [[nodiscard]] Span at(Expr i, const Lanes& active) const {
+    return {joined(position_, {i}), active};
+  }
+  Expr call(Fn fn, Expr x) { return apply(task_.host(), fn, dtype(), {x}); }
+
+  // Whole vectors, so that it needs no masks.
+  Ptr buffer() { return task_.scratch(dtype(), length() + lanes_); }
+
+  Expr fill(Ptr row, Expr i, const Lanes& active) {
+    const Expr x = evaluate(task_, input_, at(i, active));
+    (row + i).store(x, {lanes_});
+    return x;
+  }
+
+  Expr reduce(Fn fn, const std::function<Expr(Expr, const Lanes&)>& value) {
+    const auto loops = [&](const GroupBody& add) {
+      vector_group_loop(0, task_(length()), lanes_, kChains, divides(lanes_, length()), add);
+    };
+    return reduce_vectors(fn, dtype(), lanes_, loops, value);
+  }
+
+  void finish_row(Ptr row, const std::function<Expr(Expr)>& result) {
+    vector_loop(0, task_(length()), lanes_, divides(lanes_, length()),
+                [&](Expr i, const Lanes& active) {
+                  finish(task_, stage_, at(i, active), result((row + i).load({lanes_})));
+                });
+  }
+
+  Task& task_;
+  const graph::Stage& stage_;
+  const graph::Body& input_;
+  int lanes_;
+  Exprs position_;
+};
+
+}  // namespace
+
+void emit_stage(StageContext& context, const graph::RowAnchor& anchor) {
+  const graph::Stage& stage = context.stage();
+  const Dims rows(stage.shape.begin(), stage.shape.end() - 1);
+  context.parallel_for(product(rows), [&](Task& task, Expr begin, Expr end) {
+    for_each_position(task, rows, begin, end, [&](const Exprs& position) {
+      Row row(task, stage, anchor.input, context.lanes(anchor.input.dtype()), position);
+      std::visit([&](const auto& op) { row.emit(op); }, anchor.op);
+    });
+  });
+}
+
+}  // namespace ingot::codegen

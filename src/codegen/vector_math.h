@@ -1,0 +1,25 @@
+// Functions of float32 that work on whole vectors, each within a few units in the last place.
+// NaN and the infinities give what the C library gives.
+#pragma once
+
+#include "codegen/lang.h"
+
+namespace ingot::codegen {
+
+Expr exp(Expr x);
+/// For x <= 0 or NaN. Faster, and gives 0 in place of a subnormal number.
+Expr exp_of_nonpositive(Expr x);
+Expr log(Expr x);
+Expr tanh(Expr x);
+Expr erf(Expr x);
+
+// These take float64 too, and are exact.
+Expr round_to_even(Expr x);
+Expr floor(Expr x);
+Expr ceil(Expr x);
+
+/// Between float32 and a 16-bit float, rounding to even.
+Expr widen_to_float32(Expr x);
+Expr narrow_from_float32(Expr x, DType dtype);
+
+}  // namespace ingot::codegen

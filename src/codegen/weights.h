@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <vector>
+
+#include "ingot/tensor.h"
+
+namespace ingot::codegen {
+
+/// Rearranges a constant for a kernel. Its elements, seen as `shape` through `offset` and
+/// `strides`, are [batch..., depth..., n]. They are stored as [batch..., panel, depth..., width],
+/// with zeros after the last column.
+struct Packing {
+  Shape shape;
+  Shape strides;
+  std::int64_t offset = 0;
+  std::size_t batch_rank = 0;
+  std::int64_t width = 1;
+
+  bool operator==(const Packing&) const = default;
+};
+
+/// The weights section of one variant. It shares the tensors, and packs one only to write it.
+class Weights {
+ public:
+  /// Returns the offset in bytes. The same request gets the same place.
+  std::int64_t add(const Tensor& tensor, const std::optional<Packing>& packing);
+
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  void write(std::ostream& out) const;
+
+ private:
+  struct Entry {
+    Tensor tensor;
+    std::optional<Packing> packing;
+    std::int64_t offset;
+  };
+
+  std::vector<Entry> entries_;
+  std::int64_t size_ = 0;
+};
+
+}  // namespace ingot::codegen

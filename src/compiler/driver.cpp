@@ -1,0 +1,103 @@
+#include "compiler/driver.h"
+
+#include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <fstream>
+
+#include "compiler/container.h"
+#include "compiler/report.h"
+#include "core/fail.h"
+#include "graph/print.h"
+#include "onnx/import.h"
+#include "passes/passes.h"
+#include "passes/plan_memory.h"
+#include "passes/row_independence.h"
+
+namespace ingot::compiler {
+namespace {
+
+bool parse_switch(const std::string& key, const std::string& value) {
+  const std::string text = boost::to_lower_copy(value);
+  if (text == "true" || text == "1") return true;
+  if (text == "false" || text == "0") return false;
+  fail(Code::kInvalidArgument, "the option '{}' must be true or false, but is '{}'", key, value);
+}
+
+passes::Options parse_options(const std::map<std::string, std::string>& given) {
+  passes::Options options;
+  for (const auto& [key, value] : given) {
+    if (key != "fuse")
+      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: fuse", key);
+    options.fuse = parse_switch(key, value);
+  }
+  return options;
+}
+
+// Best first, and each once.
+std::set<const codegen::Target*> find_targets(const std::vector<std::string>& names) {
+  if (names.empty()) fail(Code::kInvalidArgument, "no target was given");
+  std::set<const codegen::Target*> targets;
+  for (const std::string& name : names) targets.insert(&codegen::find_target(name));
+  return targets;
+}
+
+// Writes numbered files into the folder of --dump-ir.
+class Dump {
+ public:
+  explicit Dump(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  explicit operator bool() const { return !folder_.empty(); }
+
+  void write(std::string_view name, std::string_view extension, std::string_view text) {
+    const std::filesystem::path path =
+        folder_ / fmt::format("{:02}-{}.{}", count_++, name, extension);
+    std::error_code ignored;  // Opening the file fails then.
+    std::filesystem::create_directories(folder_, ignored);
+    if (!(std::ofstream(path) << text << std::flush)) {
+      fail(Code::kUnavailable, "cannot write {}: {}", path.string(),
+           std::generic_category().message(errno));
+    }
+  }
+
+ private:
+  std::filesystem::path folder_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+void compile(const CompileRequest& request, const std::function<void(CompileProgress)>& progress) {
+  const passes::Options options = parse_options(request.options.options);
+  const auto targets = find_targets(request.options.targets);
+  Dump dump(request.dump_ir);
+  const passes::Observer observer = [&](std::string_view pass, const graph::Module& module) {
+    if (dump) dump.write(pass, "ir", to_string(module));
+  };
+
+  progress({"reading the model", 0});
+  graph::Module module = onnx::import_model(request.model, request.origin, request.options);
+  observer("import", module);
+
+  progress({"optimising", 0.1});
+  passes::simplify(module, observer);
+  const auto batching_obstacle = passes::find_batching_obstacle(module);
+  passes::lower(module, options, observer);
+  const graph::MemoryPlan plan = passes::plan_memory(module);
+  if (dump) dump.write("plan-memory", "ir", to_string(module, &plan));
+
+  std::vector<codegen::Variant> variants;
+  for (const codegen::Target* target : targets) {
+    const double done = static_cast<double>(variants.size()) / static_cast<double>(targets.size());
+    progress({fmt::format("generating code for {}", target->name), 0.2 + 0.65 * done});
+    codegen::Listing listing;
+    if (dump)
+      listing = [&](auto extension, auto text) { dump.write(target->name, extension, text); };
+    variants.push_back(codegen::generate(module, plan, *target, listing));
+  }
+
+  progress({"packing the weights", 0.85});
+  write_container(request.output, {module, variants, request.source_digest, batching_obstacle,
+                                   make_report(module, plan, variants)});
+}
+
+}  // namespace ingot::compiler

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <ranges>
+
+#include "graph/kernel.h"
+#include "graph/rewrite.h"
+#include "passes/passes.h"
+
+namespace ingot::passes {
+namespace {
+
+using namespace graph;
+
+const Stage* only_stage(const Node& node) {
+  const auto* fused = node.as<Fused>();
+  return fused != nullptr && fused->kernel->stages.size() == 1 ? fused->kernel->stages.data()
+                                                               : nullptr;
+}
+
+// The access through which `body` reads `buffer`, if there is just one and data does not move it.
+const Access* only_read(const Body& body, const Value* buffer) {
+  const Access* found = nullptr;
+  for (const Term& term : body.terms) {
+    if (term.operand.buffer != buffer) continue;
+    if (!term.lookups.empty() || (found != nullptr && *found != term.operand.access))
+      return nullptr;
+    found = &term.operand.access;
+  }
+  return found;
+}
+
+// `producer` with `consumer` as its epilogue, if that reads each element of `buffer` just once.
+std::optional<Stage> join(const Stage& producer, const Value* buffer, const Stage& consumer) {
+  const Access* read = only_read(consumer.body, buffer);
+  if (read == nullptr || read->offset != 0 || !producer.store.is_contiguous(producer.shape) ||
+      product(consumer.shape) != product(producer.shape)) {
+    return {};
+  }
+  const std::vector<int> order = read->memory_order(consumer.shape);
+  const Dims shape = permuted(consumer.shape, order);
+  if (!read->transposed(order).is_contiguous(shape)) return {};
+  const auto body = consumer.body.transposed(order).reshaped(shape, producer.shape);
+  const auto store = consumer.store.transposed(order).reshaped(shape, producer.shape);
+  if (!body || !store) return {};
+  // Scattered stores would cost the producer more than the consumer's pass does.
+  if (!producer.shape.empty() && producer.shape.back() != 1 && store->strides.back() != 1)
+    return {};
+
+  Stage stage = producer;
+  stage.store = *store;
+  const int produced = static_cast<int>(stage.body.terms.size()) - 1;
+  const int value = stage.body.merge(*body, [&](const Term& term) {
+    return term.operand.buffer == buffer ? std::optional(produced) : std::nullopt;
+  });
+  // The value must stay last, which it would not if the consumer only repeated an earlier term.
+  if (value + 1 != stage.body.terms.size()) return {};
+  return stage;
+}
+
+void visit(Graph& graph, std::unordered_map<const Value*, int>& uses) {
+  std::vector<Node*> producers;  // Anchored kernels of this graph, in order.
+  for (const auto& node : graph.nodes) {
+    for (Graph& region : node->regions) visit(region, uses);
+    const Stage* stage = only_stage(*node);
+    if (stage == nullptr) continue;
+    if (!std::holds_alternative<std::monostate>(stage->anchor)) {
+      producers.push_back(node.get());
+      continue;
+    }
+    // The latest producer first: it then does not have to wait for the others.
+    for (Node*& producer : std::views::reverse(producers)) {
+      const Value* buffer = producer->output();
+      if (std::ranges::count(node->inputs, buffer) != 1 || uses[buffer] != 1) continue;
+      auto joined = join(*only_stage(*producer), buffer, *stage);
+      if (!joined) continue;
+      auto kernel = std::make_shared<const Kernel>(Kernel{{std::move(*joined)}});
+      node->inputs = buffers_of(*kernel);
+      node->op = Fused{std::move(kernel)};
+      merge_sources(producer->sources, node->sources);
+      node->sources = producer->sources;
+      producer = node.get();
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+void fuse_epilogues(Module& module) {
+  auto uses = count_uses(module.main);
+  visit(module.main, uses);
+}
+
+}  // namespace ingot::passes

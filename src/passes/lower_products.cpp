@@ -1,0 +1,100 @@
+// Matmul, convolution and pooling. They read each operand many times, so they take it from memory.
+// Images are laid out channels-last, which makes a convolution a matrix product over pixels.
+#include <algorithm>
+#include <utility>
+
+#include "passes/lowering.h"
+
+namespace ingot::passes {
+
+using namespace graph;
+
+namespace {
+
+// With fewer channels than this, one tap is too little work to pay for finding its pixels.
+constexpr std::int64_t kFewChannels = 16;
+
+std::vector<int> channels_last(std::size_t rank) {
+  std::vector<int> order = natural_order(rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Dims spatial_of(const Type& type) { return {type.shape.begin() + 2, type.shape.end()}; }
+
+// Writes the zeros around `x` into memory, and takes the padding out of `window`.
+Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims& output) {
+  Dims shape = x.shape;
+  View inside;
+  for (int axis = 0; axis < shape.size(); ++axis) inside.axes.push_back({axis});
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    WindowAxis& axis = window[i];
+    const Dim reach = (output[i] - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
+    shape[i + 1] = max(reach, shape[i + 1] + axis.pad_before);
+    inside.axes[i + 1].start = std::exchange(axis.pad_before, 0);
+  }
+  if (shape == x.shape) return x;
+  const Access whole = Access::dense(shape);
+  const DType dtype = x.body.dtype();
+  return Lazy::stored(out.kernel({dtype, shape},
+                                 {{shape, {}, Body::literal(Scalar::from_integer(dtype, 0)), whole},
+                                  {x.shape, {}, x.body, whole.viewed(inside, shape.size())}},
+                                 {x}));
+}
+
+Patches patches_of(const Lazy& image, Window window, const Lowering& at) {
+  return {*image.body.as_operand(), image.shape, std::move(window), spatial_of(at.type())};
+}
+
+Lazy lower_channelwise(Fn combine, const Window& window, std::optional<Operand> weights,
+                       const Lowering& at) {
+  const std::vector<int> order = channels_last(at.type().shape.size());
+  const Lazy image = at.out.contiguous(at.inputs[0].transposed(order));
+  const ChannelwiseAnchor anchor{patches_of(image, window, at), combine, std::move(weights)};
+  const Type type{at.type().dtype, permuted(at.type().shape, order)};
+  return Lazy::stored(at.out.anchored(type, anchor, {image}), at.type().shape, order);
+}
+
+}  // namespace
+
+Lazy lower_op(const MatMul& /*op*/, const Lowering& at) {
+  const Lazy a = at.out.in_memory(at.inputs[0]);
+  const Lazy b = at.out.in_memory(at.inputs[1]);
+  const MatMulAnchor anchor{*a.body.as_operand(), *b.body.as_operand(), a.shape.back()};
+  return Lazy::stored(at.out.anchored(at.type(), anchor, {a, b}));
+}
+
+Lazy lower_op(const Conv& op, const Lowering& at) {
+  const Dims& shape = at.type().shape;
+  Operand weights = *at.out.in_memory(at.inputs[1]).body.as_operand();
+  const Dims by_axis = weights.access.strides;
+  const Dim channels = at.inputs[1].shape[1];
+  const Dim filters = floor_div(shape[1], op.groups);
+  Dims& strides = weights.access.strides;
+  strides.assign(by_axis.begin() + 2, by_axis.end());
+  if (channels == 1 && filters == 1) {
+    strides.push_back(by_axis[0]);
+    return lower_channelwise(Fn::kAdd, op.window, weights, at);
+  }
+  strides.insert(strides.begin(), by_axis[0] * filters);
+  strides.insert(strides.end(), {by_axis[1], by_axis[0]});
+
+  const std::vector<int> order = channels_last(shape.size());
+  Lazy image = at.inputs[0].transposed(order);
+  Window window = op.window;
+  const bool pads_outward = std::ranges::all_of(
+      window, [](const WindowAxis& axis) { return always_at_most(0, axis.pad_before); });
+  if (op.groups == 1 && channels.offset() < kFewChannels && pads_outward) {
+    image = write_padding(at.out, image, window, spatial_of(at.type()));
+  }
+  image = at.out.contiguous(image);
+  const Type type{at.type().dtype, {shape[0] * product(spatial_of(at.type())), op.groups, filters}};
+  const ConvAnchor anchor{patches_of(image, window, at), weights};
+  return Lazy::stored(at.out.anchored(type, anchor, {image}), shape, order);
+}
+
+Lazy lower_op(const Pool& op, const Lowering& at) {
+  return lower_channelwise(op.combine, op.window, std::nullopt, at);
+}
+
+}  // namespace ingot::passes

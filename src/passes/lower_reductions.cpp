@@ -1,0 +1,76 @@
+// The primitives that work along axes. Each computes its operand in line.
+#include <algorithm>
+
+#include "passes/lowering.h"
+
+namespace ingot::passes {
+
+using namespace graph;
+
+namespace {
+
+// A long reduction to few results is done in this many parts, so that threads can share it. The
+// number is fixed, so that the rounding does not depend on how many threads there are.
+constexpr std::int64_t kParts = 32;
+
+bool worth_splitting(const Dims& kept, const Dims& reduced) {
+  constexpr std::int64_t kFewResults = 32;
+  constexpr std::int64_t kShort = 1 << 15;
+  return always_at_most(product(kept), kFewResults) && !always_at_most(product(reduced), kShort);
+}
+
+// Reduces the trailing axes of `x` to parts, and returns those as a tensor [kept..., parts].
+Lazy reduce_to_parts(KernelWriter& out, Fn combine, Lazy x, const Dims& kept, Dims reduced) {
+  if (auto flat = x.body.reshaped(x.shape, joined(kept, {product(reduced)}))) {
+    reduced = {product(reduced)};
+    x.body = std::move(*flat);
+  }
+  View under_parts;
+  for (int axis = 0; axis < kept.size() + reduced.size(); ++axis) {
+    under_parts.axes.push_back({axis + 1});
+  }
+  const ReduceAnchor anchor{combine, x.body.viewed(under_parts, under_parts.axes.size() + 1),
+                            reduced, /*partial=*/true};
+  Value* parts = out.anchored({x.body.dtype(), joined({kParts}, kept)}, anchor, {x});
+  std::vector<int> order = natural_order(parts->shape.size());
+  std::ranges::rotate(order, order.begin() + 1);
+  return Lazy::stored(parts).transposed(order);
+}
+
+template <typename Op>
+Lazy lower_rows(Op op, int axis, const Lowering& at) {
+  std::vector<int> order = at.inputs[0].best_order();
+  std::erase(order, axis);
+  order.push_back(axis);
+  const Lazy x = at.inputs[0].transposed(order);
+  Value* buffer = at.out.anchored({at.type().dtype, x.shape}, RowAnchor{op, x.body}, {x});
+  return Lazy::stored(buffer, at.type().shape, order);
+}
+
+}  // namespace
+
+Lazy lower_op(const Reduce& op, const Lowering& at) {
+  std::vector<int> order = at.inputs[0].best_order();
+  std::ranges::stable_partition(order,
+                                [&](int axis) { return !std::ranges::count(op.axes, axis); });
+  Lazy x = at.inputs[0].transposed(order);
+  const auto first_reduced = x.shape.end() - std::ssize(op.axes);
+  const Dims kept(x.shape.begin(), first_reduced);
+  Dims reduced(first_reduced, x.shape.end());
+  if (worth_splitting(kept, reduced)) {
+    x = reduce_to_parts(at.out, op.combine, x, kept, reduced);
+    reduced = {kParts};
+  }
+  Value* buffer =
+      at.out.anchored({at.type().dtype, kept}, ReduceAnchor{op.combine, x.body, reduced}, {x});
+  return Lazy::stored(buffer, at.type().shape, order);
+}
+
+Lazy lower_op(const Scan& op, const Lowering& at) { return lower_rows(op, op.axis, at); }
+Lazy lower_op(const Softmax& op, const Lowering& at) { return lower_rows(op, op.axis, at); }
+
+Lazy lower_op(const Normalize& op, const Lowering& at) {
+  return lower_rows(op, at.node.output()->rank() - 1, at);
+}
+
+}  // namespace ingot::passes

@@ -1,0 +1,50 @@
+#include "graph/verify.h"
+#include "passes/passes.h"
+
+namespace ingot::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  std::function<void(graph::Module&)> run;
+  bool enabled = true;
+};
+
+void run(graph::Module& module, std::initializer_list<Pass> passes, const Observer& observer) {
+  for (const Pass& pass : passes) {
+    if (!pass.enabled) continue;
+    pass.run(module);
+    remove_dead_code(module);
+    graph::verify(module);
+    observer(pass.name, module);
+  }
+}
+
+}  // namespace
+
+void simplify(graph::Module& module, const Observer& observer) {
+  graph::verify(module);
+  run(module,
+      {
+          {"remove-dead-code", remove_dead_code},
+          {"fold-constants", fold_constants},
+          // Before raising, which then sees one spelling of a square.
+          {"reduce-strength", reduce_strength},
+          {"raise-composites", raise_composites},
+      },
+      observer);
+}
+
+void lower(graph::Module& module, const Options& options, const Observer& observer) {
+  run(module,
+      {
+          {"decompose", decompose},
+          {"form-kernels", [&](graph::Module& each) { form_kernels(each, options); }},
+          {"fuse-epilogues", fuse_epilogues, options.fuse},
+          // Last, because an epilogue fits more easily into a kernel that still has all its axes.
+          {"merge-axes", merge_axes},
+      },
+      observer);
+}
+
+}  // namespace ingot::passes
