@@ -35,8 +35,4 @@ foreach(folder core runtime graph onnx passes codegen compiler engine server cli
   add_subdirectory(src/${folder})
 endforeach()
 
-if(SKBUILD)
-  foreach(program ingot ingot-run)
-    install(PROGRAMS cmake/launcher.py DESTINATION "${SKBUILD_SCRIPTS_DIR}" RENAME ${program})
-  endforeach()
-endif()
+install(FILES python/_ingot_launcher.py DESTINATION .)

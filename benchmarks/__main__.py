@@ -1,0 +1,55 @@
+"""Times Ingot beside ONNX Runtime and prints Markdown tables."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+# Read when ONNX Runtime is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import ingot
+from benchmarks import compilation, inference, loading, report
+from models import zoo
+
+PARTS = ("speed", "compile", "load")
+
+
+def parse_arguments() -> tuple[list[str], list[inference.Case]]:
+    selectors = dict.fromkeys(name for case in inference.CASES for name in (case.model, case.name))
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"the parts to run ({', '.join(PARTS)}) and what to run them on "
+        f"({', '.join(selectors)}); all of either kind if none is named",
+    )
+    names = parser.parse_args().names
+    for name in names:
+        if name not in (*PARTS, *selectors):
+            parser.error(f"{name!r} is not one of {', '.join([*PARTS, *selectors])}")
+    parts = [part for part in PARTS if part in names]
+    cases = [case for case in inference.CASES if case.model in names or case.name in names]
+    return parts or list(PARTS), cases or list(inference.CASES)
+
+
+def main() -> None:
+    parts, cases = parse_arguments()
+    models = {case.model: zoo.path(case.model) for case in cases}
+    report.print_machine()
+    if "compile" in parts:
+        compilation.measure(models)
+    if parts == ["compile"]:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        compiled = {name: Path(folder, f"{name}.ingot") for name in models}
+        for name, model in models.items():
+            ingot.compile(model, cache=False).save(compiled[name])
+        if "load" in parts:
+            loading.measure(models, compiled)
+        if "speed" in parts:
+            inference.measure(cases, models, compiled)
+
+
+main()

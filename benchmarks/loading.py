@@ -1,0 +1,37 @@
+"""The time from a file to something that can run."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import ingot
+from benchmarks import report, timing
+from models import reference
+
+THREADS = 2
+
+
+def measure(models: dict[str, Path], compiled: dict[str, Path]) -> None:
+    report.print_heading(
+        "Loading",
+        f"`ingot.load`, which verifies every checksum, against creating a session; {THREADS} "
+        f"threads, files in the page cache. Medians of {timing.ROUNDS} interleaved rounds.",
+        "model",
+        *timing.COLUMNS,
+    )
+    for name, model in models.items():
+        comparison = timing.compare(
+            partial(_time_creation, partial(ingot.load, compiled[name], threads=THREADS)),
+            partial(_time_creation, partial(reference.session, model, THREADS)),
+        )
+        report.print_row(name, *comparison.cells())
+
+
+def _time_creation(create: Callable[[], object]) -> float:
+    create()  # To warm up.
+    start = time.perf_counter()
+    created = create()
+    elapsed = time.perf_counter() - start
+    del created
+    return elapsed

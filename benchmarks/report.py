@@ -1,0 +1,45 @@
+"""Markdown output. A row is printed as soon as it is measured."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import numpy
+import onnxruntime
+
+import ingot
+
+
+def print_machine() -> None:
+    lscpu = subprocess.check_output(["lscpu"], text=True, env={**os.environ, "LC_ALL": "C"})
+    fields = (line.partition(":") for line in lscpu.splitlines())
+    cpu = {key.strip(): value.strip() for key, _, value in fields}
+    vectors = [name for name in ("avx2", "avx512f", "asimd") if name in cpu["Flags"].split()]
+    cores = len(os.sched_getaffinity(0))
+    busy = Path("/proc/loadavg").read_text().split()[0]
+    print(f"{cpu['Model name']} ({', '.join(vectors)}), {cores} CPUs, load average {busy}.")
+    print(
+        f"Ingot {ingot.__version__}, ONNX Runtime {onnxruntime.__version__}, "
+        f"NumPy {numpy.__version__}, Python {platform.python_version()}."
+    )
+
+
+def print_heading(title: str, note: str, *columns: str) -> None:
+    print(f"\n## {title}\n\n{note}\n")
+    print_row(*columns)
+    print_row("---", *["--:"] * (len(columns) - 1))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.1f} MB"
