@@ -174,7 +174,7 @@ class GemmTask {
   // Branches to the code for a tile of `rows`, which is at most `count`.
   void multiply_any_tile(const Slice& slice, Expr row, Expr rows, Ptr sums, int count) {
     const graph::Bounds possible = tiles_.rows.bounds();
-    if (count > 1 && count > possible.max + (tiles_.extra == 0 ? 0 : 1)) {
+    if (count > 1 && count - (tiles_.extra == 0 ? 0 : 1) > possible.max) {
       return multiply_any_tile(slice, row, rows, sums, count - 1);
     }
     when(
