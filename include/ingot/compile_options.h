@@ -17,7 +17,8 @@ struct CompileOptions {
   std::map<std::string, std::int64_t> dims;
   /// Gives inputs their shapes; -1 leaves an axis as the model declares it.
   std::map<std::string, Shape> shapes;
-  /// Turns inputs into constants. A value is converted to the input's dtype if that loses nothing.
+  /// Turns inputs into constants. A value is converted to the input's dtype: a float may round to
+  /// a narrower float, and any other loss is an error.
   std::map<std::string, Tensor> constants;
   /// Switches of the compiler, such as {"fuse", "false"}. An unknown key is an error.
   std::map<std::string, std::string> options;

@@ -81,18 +81,25 @@ void apply_shape(Input& input, const Shape& given, Sizes& sizes) {
   }
 }
 
-Tensor convert_exactly(const Tensor& given, DType dtype, const std::string& name) {
+/// A float may round, since 0.1 has no other way to become a float32, but not overflow.
+bool survives(const graph::Scalar& from, const graph::Scalar& to) {
+  if (is_float(from.dtype) && is_float(to.dtype)) {
+    return std::isinf(from.real) == std::isinf(to.real);
+  }
+  // The round trip catches integers that a double cannot tell apart.
+  return from.to_double() == to.to_double() &&
+         (is_float(from.dtype) || to.cast(from.dtype).integer == from.integer);
+}
+
+Tensor convert(const Tensor& given, DType dtype, const std::string& name) {
   if (given.dtype() == dtype && dtype != DType::kBool) return given;
   Tensor converted(dtype, given.shape());
   for (std::size_t i = 0; i < given.element_count(); ++i) {
     const graph::Scalar from = graph::load(given, i);
     const graph::Scalar to = from.cast(dtype);
-    // The round trip catches integers that a double cannot tell apart.
-    const bool same = from.to_double() == to.to_double() &&
-                      (is_float(from.dtype) || to.cast(from.dtype).integer == from.integer);
-    if (!same && !(std::isnan(from.to_double()) && std::isnan(to.to_double()))) {
+    if (!survives(from, to)) {
       fail(Code::kInvalidArgument,
-           "input '{}' is {}, which cannot hold the {} value {} of its constant exactly", name,
+           "input '{}' is {}, which cannot hold the {} value {} of its constant", name,
            name_of(dtype), name_of(from.dtype), from.to_double());
     }
     graph::store(converted, i, to);
@@ -167,7 +174,7 @@ Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph
   Bindings bindings;
   for (const auto& [name, dtype, shape, constant] : inputs) {
     if (constant != nullptr) {
-      bindings[*name] = builder.constant(convert_exactly(*constant, dtype, *name));
+      bindings[*name] = builder.constant(convert(*constant, dtype, *name));
       continue;
     }
     graph::Type type{dtype};

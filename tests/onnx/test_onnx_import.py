@@ -119,8 +119,8 @@ def test_a_nul_in_a_name():
 def test_an_initializer_listed_as_an_input_is_a_constant_that_can_be_replaced():
     model = parse("(float[2] x, float w = {10}) => (y) { y = Mul (x, w) }")
     assert_same(compile_model(model).run({"x": X})["y"], X * 10)
-    replaced = compile_model(model, constants={"w": np.array(3, np.float32)})
-    assert_same(replaced.run({"x": X})["y"], X * 3)
+    replaced = compile_model(model, constants={"w": np.array(0.1)})
+    assert_same(replaced.run({"x": X})["y"], X * 0.1)
 
 
 def test_typed_fields():
@@ -197,7 +197,7 @@ def test_an_input_without_a_shape_needs_one():
         ({"shapes": {"x": (1, 3)}, "dims": {"batch": 2}}, "'batch' is given as 2, but as 1"),
         ({"constants": {"w": X}}, "no input 'w'. It has 'x', 'y'"),
         ({"constants": {"y": X}}, "but was given [2]"),
-        ({"constants": {"y": np.array([[0.1]])}}, "cannot hold the float64 value 0.1"),
+        ({"constants": {"y": np.array([[1e300]])}}, "cannot hold the float64 value 1e+300"),
         ({"constants": {"y": np.array([[2**53 + 1]])}}, "cannot hold the int64 value"),
     ],
 )

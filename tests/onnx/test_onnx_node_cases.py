@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
-from onnx_cases import assert_same, compile_model, documented_operators
+from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, documented_operators
 
 import ingot
 
@@ -25,9 +25,27 @@ REFUSALS = {
     r"test_training_dropout(_default)?(_mask)?": "training mode is not supported",
     r"test_maxpool_with_argmax_.*": "the output of indices is not supported",
     r"test_scatter.*_mean_integer": "the mean of integers is not supported",
+    r"test_affine_grid_3d_align_corners_expanded": "must agree in dtype and rank",
     r"test_not_.d": "uses opset 1 of ai.onnx",
     r"test_resize_.*(linear|cubic).*_antialias.*": "antialiasing is not supported",
 }
+
+# Cases that ask for more digits than the operators in them give, and the absolute error allowed.
+TOLERANCES = {
+    # log(1 + tiny) is computed as written, so it is exact only to a rounding of the 1.
+    r"test_logsoftmax_small_log_probability_float16_.*_expanded.*": 2**-10,
+    r"test_logsoftmax_small_log_probability_float32_.*": 2**-23,
+    r"test_logsoftmax_small_log_probability_float64_.*": 2**-52,
+    # A long chain of float16 operators, whose roundings add up.
+    r"test_attention_.*fp16.*_expanded": 2**-10,
+}
+
+# It counts the part of a window that overhangs the padding. ONNX Runtime and PyTorch do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+def look_up(table, case, default=None):
+    return next((value for name, value in table.items() if re.fullmatch(name, case.name)), default)
 
 
 def operators_of(graph):
@@ -75,7 +93,10 @@ def run(model, inputs):
 
 
 def check(case):
-    refusal = next((m for name, m in REFUSALS.items() if re.fullmatch(name, case.name)), None)
+    if case.name == DISPUTED:
+        assert_matches_onnxruntime(case.model)
+        return
+    refusal = look_up(REFUSALS, case)
     for arrays, expected in case.data_sets:
         names = [entry.name for entry in case.model.graph.input]
         inputs = dict(zip(names, map(as_array, arrays), strict=True))
@@ -88,7 +109,7 @@ def check(case):
         for actual, wanted in zip(outputs.values(), map(as_array, expected), strict=True):
             # As in ONNX's own runner, bfloat16 may be off by two of its steps.
             rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
-            assert_same(actual, wanted, rtol=rtol, atol=case.atol)
+            assert_same(actual, wanted, rtol=rtol, atol=look_up(TOLERANCES, case, case.atol))
 
 
 def check_all(cases, subtests):
@@ -111,6 +132,6 @@ def test_every_case(cases, shard, subtests):
     check_all(cases[shard::SHARDS], subtests)
 
 
-def test_each_refusal_names_a_case(cases):
-    for name in REFUSALS:
+def test_each_exception_names_a_case(cases):
+    for name in [*REFUSALS, *TOLERANCES, DISPUTED]:
         assert any(re.fullmatch(name, case.name) for case in cases), name

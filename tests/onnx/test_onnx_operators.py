@@ -217,8 +217,9 @@ def test_windows_over_free_axes(attributes):
     assert_matches_onnxruntime(model, *sizes(n=[2], h=[3, 8], v=[2, 7]))
 
 
-def test_ceil_mode_over_a_free_axis():
-    window = "kernel_shape = [3], strides = [3], pads = [1, 2], ceil_mode = 1"
+@pytest.mark.parametrize("pads", [[1, 2], [2, 0]])
+def test_ceil_mode_over_a_free_axis(pads):
+    window = f"kernel_shape = [3], strides = [3], pads = {pads}, ceil_mode = 1"
     nodes = f"""
         max = MaxPool <{window}> (x)
         mean = AveragePool <{window}> (x)
@@ -263,13 +264,13 @@ def test_normalisations_over_free_axes():
 
 def test_einsum():
     nodes = """
-        chain = Einsum <equation = "bij,jk,bkl->lbi"> (x, m, x2)
-        implicit = Einsum <equation = "...j,jA"> (x, m)
+        chain = Einsum <equation = "bij,jk,bkl->lbi"> (x, m, z)
+        implicit = Einsum <equation = "...j,jk"> (x, m)
         diagonal = Einsum <equation = "jj,bij->bi"> (m, x)
-        trace = Einsum <equation = "ii"> (m)
+        trace = Einsum <equation = "ii->"> (m)
         outer = Einsum <equation = "ab,cd->da"> (m, m)
     """
-    model = model_of("float[b, i, 3] x, float[3, 3] m, float[b, 3, 2] x2", nodes)
+    model = model_of("float[b, i, 3] x, float[3, 3] m, float[b, 3, 2] z", nodes)
     assert_matches_onnxruntime(model, *sizes(b=[1, 2], i=[1, 4]))
 
 
