@@ -14,7 +14,7 @@ add_executable(ingot-serve serve.cpp)
 target_link_libraries(ingot-serve PRIVATE ingot_cli_flags ingot_server nlohmann_json::nlohmann_json)
 ingot_package(ingot-serve)
 
-# Nothing here is hot, and optimising CLI11 and nlohmann-json would double the build time.
+# None of these is hot, and optimising CLI11 and nlohmann-json would double the build time.
 target_compile_options(ingot_cli_flags PRIVATE -O0)
-target_compile_options(ingot_cli PRIVATE -O0)
+set_source_files_properties(inspect.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(ingot-serve PRIVATE -O0)

@@ -63,7 +63,9 @@ nb::object to_plain_array(nb::handle value, const char* role, const char* name) 
     return nb::borrow(value);
   }
   try {
-    return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0,
+    // In two steps, as NumPy honours NOTSWAPPED only for what is already an array.
+    const nb::object array = checked(PyArray_FROM_O(value.ptr()));
+    return checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0,
                                         NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError)) throw;
@@ -106,7 +108,7 @@ ArrayView::ArrayView(nb::handle value, const char* role, const char* name,
     fail(Code::kInvalidArgument, "{} '{}': expected {}{}, got {}", role, name,
          expected != nullptr ? "dtype " : "real numbers or bools",
          expected != nullptr ? ingot_dtype_name(expected->dtype) : "",
-         nb::str(array_.attr("dtype")).c_str());
+         nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str());
   }
   rank_ = PyArray_NDIM(array);
   if (rank_ > INGOT_MAX_RANK) {

@@ -64,6 +64,8 @@ def start_compiling(*command):
     (compiler,) = wait_for(
         lambda: [pid for pid, parent in living_compilers().items() if parent == process.pid]
     )
+    # It has started in earnest once it has read from its request.
+    wait_for(lambda: Path(f"/proc/{compiler}/fdinfo/0").read_text().split()[1] != "0")
     os.kill(compiler, signal.SIGSTOP)
     return process, compiler
 
