@@ -1,4 +1,4 @@
-"""Code for other processors, run by ingot-run under QEMU."""
+"""Code for other processors, run by ingot-run under QEMU or, for AVX-512, on Bochs."""
 
 import os
 import platform
@@ -58,6 +58,34 @@ def check(runner, name, target, folder):
 @pytest.mark.parametrize("name", ["resnet", "mobilenet", "bert"])
 def test_neon_matches_onnx_runtime(arm64_run, name, tmp_path):
     check(arm64_run, name, "linux-arm64", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def bochs():
+    # Imported late, because the package is installed on x86-64 only.
+    import avx512_emulator
+
+    return avx512_emulator
+
+
+@pytest.mark.parametrize("name", ["resnet", "mobilenet", "bert"])
+def test_avx512_matches_onnx_runtime(bochs, name, tmp_path):
+    onnx.save(getattr(miniatures, name)(), tmp_path / "m.onnx")
+    ingot.compile(tmp_path / "m.onnx", target="x86-64-v4").save(tmp_path / "m.ingot")
+    inputs = inputs_for(name)
+    expected = reference.run(reference.session(tmp_path / "m.onnx", 1), inputs)
+    reference.assert_matches(bochs.run(tmp_path / "m.ingot", inputs), expected)
+    # The code would have passed just as well if it had kept to AVX2.
+    with pytest.raises(RuntimeError, match="InvalidOpcode"):
+        bochs.run(tmp_path / "m.ingot", inputs, xcr0=bochs.XCR0_AVX)
+
+
+def test_avx512_refuses_an_index_out_of_range(bochs, tmp_path):
+    ingot.compile(miniatures.bert(), target="x86-64-v4").save(tmp_path / "m.ingot")
+    inputs = inputs_for("bert")
+    inputs["input_ids"][1, 12] = 123456
+    with pytest.raises(RuntimeError, match="status 1: .*123456"):
+        bochs.run(tmp_path / "m.ingot", inputs)
 
 
 def test_an_old_processor_picks_its_variant_or_names_what_it_lacks(tmp_path):
