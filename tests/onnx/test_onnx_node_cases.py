@@ -36,6 +36,8 @@ TOLERANCES = {
     r"test_logsoftmax_small_log_probability_float16_.*_expanded.*": 2**-10,
     r"test_logsoftmax_small_log_probability_float32_.*": 2**-23,
     r"test_logsoftmax_small_log_probability_float64_.*": 2**-52,
+    # 1 + erf(x) cancels for a negative x, which shows the last bits of erf.
+    r"test_geglu.*_expanded": 2**-20,
     # A long chain of float16 operators, whose roundings add up.
     r"test_attention_.*fp16.*_expanded": 2**-10,
 }
