@@ -30,8 +30,10 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const InstructionSet& instructi
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(instructions.triple, error);
   if (target == nullptr) fail(Code::kUnsupported, "{}", error);
+  llvm::TargetOptions options;
+  options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the listing.
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      instructions.triple, instructions.cpu, "", llvm::TargetOptions(), llvm::Reloc::PIC_));
+      instructions.triple, instructions.cpu, "", options, llvm::Reloc::PIC_));
 }
 
 // The kernels are already vectorised and unrolled as they should be; this only tidies them.

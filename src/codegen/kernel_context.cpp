@@ -1,7 +1,5 @@
 #include "codegen/kernel_context.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace ingot::codegen {
@@ -76,7 +74,7 @@ void StageContext::parallel_for(const Dim& items,
   const bool serial = always_at_most(most, 1);
 
   const Signature signature{kVoid, {kPointer, kWord, kWord}};
-  const std::string name = fmt::format("{}_task", kind_of(stage_));
+  const std::string name = kernel_.name + "_task";
   const Ptr function = define(unit_.module, name, signature.parameters, [&](const auto& arguments) {
     Task task(unit_, node_, kernel_, arguments[0].pointer(), arguments[2].integer());
     const Expr count = task(items);

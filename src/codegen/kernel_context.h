@@ -23,6 +23,7 @@ struct CompiledKernel {
     bool operator==(const Parameter&) const = default;
   };
 
+  std::string name;  ///< What profilers and debuggers show.
   std::optional<Ptr> function;
   std::vector<Parameter> parameters;
   Dim scratch_bytes = 0;  ///< For each worker; a multiple of INGOT_ALIGNMENT.

@@ -15,16 +15,15 @@ namespace {
 using namespace graph;
 using Place = MemoryPlan::Place;
 
-CompiledKernel emit_kernel(const Unit& unit, const Node& node) {
-  CompiledKernel kernel;
+CompiledKernel emit_kernel(const Unit& unit, const Node& node, std::size_t number) {
   const std::vector<Stage>& stages = node.as<Fused>()->kernel->stages;
-  kernel.function =
-      define(unit.module, kind_of(stages.back()), {CType::kPointer}, [&](const auto& arguments) {
-        for (const Stage& stage : stages) {
-          StageContext context(unit, node, kernel, stage, arguments[0].pointer());
-          std::visit([&](const auto& anchor) { emit_stage(context, anchor); }, stage.anchor);
-        }
-      });
+  CompiledKernel kernel{.name = fmt::format("{}{}", kind_of(stages.back()), number)};
+  kernel.function = define(unit.module, kernel.name, {CType::kPointer}, [&](const auto& arguments) {
+    for (const Stage& stage : stages) {
+      StageContext context(unit, node, kernel, stage, arguments[0].pointer());
+      std::visit([&](const auto& anchor) { emit_stage(context, anchor); }, stage.anchor);
+    }
+  });
   return kernel;
 }
 
@@ -42,7 +41,9 @@ class KernelSet {
       std::string key = kernel_to_string(node);
       for (const Value* input : node.inputs) key += known_tensor(input) != nullptr ? 'c' : 'v';
       auto found = distinct_.find(key);
-      if (found == distinct_.end()) found = distinct_.emplace(key, emit_kernel(unit, node)).first;
+      if (found == distinct_.end()) {
+        found = distinct_.emplace(key, emit_kernel(unit, node, entries_.size())).first;
+      }
       entries_.emplace(&node, Entry{&found->second, entries_.size()});
     });
   }

@@ -1,0 +1,168 @@
+"""What the passes make of a model, as its report and its dumps show."""
+
+import re
+
+import numpy as np
+import pytest
+from compiler_cases import check, compiled, kernel_kinds, model
+
+import ingot
+from models import miniatures
+from programs import INGOT, call
+
+LAYER = """(float[n, 24] x) => (float[n, 24] y) {
+    p = MatMul(x, w) s = Add(p, b) e = Erf(s) g = Mul(s, e) y = Add(g, x)
+}"""
+
+
+def layer():
+    return model(LAYER, w=(24, 24), b=(24,))
+
+
+def test_bias_activation_and_residual_become_the_epilogue():
+    (kernel,) = compiled(layer()).report()["kernels"]
+    assert kernel["kind"] == "matmul"
+    assert kernel["sources"] == ["MatMul 'p'", "Add 's'", "Erf 'e'", "Mul 'g'", "Add 'y'"]
+
+
+def test_fusion_can_be_switched_off():
+    executable = compiled(layer(), options={"fuse": False})
+    assert kernel_kinds(executable) == ["matmul", "map", "map", "map", "map"]
+    check(executable.run, layer(), {"n": 5})
+
+
+def test_a_wrong_option_or_target_is_named():
+    with pytest.raises(ingot.InvalidArgument, match="unknown option 'fuze'.*fuse"):
+        compiled(layer(), options={"fuze": False})
+    with pytest.raises(ingot.InvalidArgument, match="'fuse' must be true or false"):
+        compiled(layer(), options={"fuse": "maybe"})
+    with pytest.raises(ingot.InvalidArgument, match="unknown target 'x86'.*x86-64-v3"):
+        compiled(layer(), target="x86")
+
+
+def test_shape_arithmetic_leaves_no_kernel():
+    source = model(
+        """(float[a, b, 6] x) => (float[?] y) {
+            shape = Shape<end = 2>(x)
+            rows = ReduceProd(shape)
+            target = Concat<axis = 0>(rows, rest)
+            flat = Reshape(x, target)
+            y = Relu(flat)
+        }""",
+        rest=[-1, 2],
+    )
+    executable = compiled(source)
+    assert kernel_kinds(executable) == ["map"]
+    check(executable.run, source, {"a": 2, "b": 5})
+
+
+def test_what_depends_on_constants_is_folded_but_not_broadcast():
+    source = model(
+        """(float[300, 400] x) => (float[?] y) {
+            t = Transpose(w) e = Exp(t) wide = Expand(e, shape) y = Add(x, wide)
+        }""",
+        w=(400, 1),
+        shape=[300, 400],
+    )
+    executable = compiled(source)
+    assert [kernel["sources"] for kernel in executable.report()["kernels"]] == [["Add 'y'"]]
+    assert executable.report()["weight_bytes"] == 1600
+    check(executable.run, source)
+
+
+@pytest.mark.parametrize(
+    ("deviation", "axis", "raised"),
+    [("Sub(x, mean)", -1, True), ("Identity(x)", -1, True), ("Sub(x, mean)", 0, False)],
+)
+def test_a_normalisation_that_is_spelt_out_becomes_one_kernel(deviation, axis, raised):
+    source = model(
+        f"""(float[20, 20] x) => (float[?] y) {{
+            mean = ReduceMean(x, axes)
+            d = {deviation}
+            square = Pow(d, two)
+            variance = ReduceMean(square, axes)
+            biased = Add(variance, epsilon)
+            spread = Sqrt(biased)
+            y = Div(d, spread)
+        }}""",
+        axes=[axis],
+        two=np.float32(2),
+        epsilon=np.float32(0.25),
+    )
+    executable = compiled(source)
+    assert (kernel_kinds(executable) == ["normalize"]) == raised
+    check(executable.run, source)
+
+
+@pytest.mark.parametrize("network", [miniatures.resnet, miniatures.mobilenet])
+def test_a_network_is_transposed_only_on_its_way_in(network):
+    assert "map" not in kernel_kinds(compiled(network()))[1:]
+
+
+def test_a_long_chain_reuses_two_slots():
+    nodes = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(9))
+    source = model(f"(float[n, 8] x0) => (float[n, 8] x9) {{ {nodes} }}", w=(8, 8))
+    report = compiled(source).report()
+    assert report["memory"]["arena_bytes"] == "64*n"
+    assert report["memory"]["allocated_at_run_time"] == []
+    assert report["weight_bytes"] < 2 * 8 * 16 * 4
+
+
+def test_only_what_follows_nonzero_is_allocated_at_run_time():
+    source = model("""(float[n] x) => (float[?] y) {
+        s = Softmax(x) kept = Greater(s, x) i = NonZero(kept) v = Gather(s, i) y = ReduceSum(v)
+    }""")
+    executable = compiled(source)
+    report = executable.report()
+    late = [report["kernels"][i]["kind"] for i in report["memory"]["allocated_at_run_time"]]
+    assert late == ["compact"]
+    check(executable.run, source, {"n": 1}, {"n": 300})
+
+
+def test_sizes_that_overflow_are_an_error():
+    source = model("(float[1] x, int64[3] shape) => (float[?] y) { y = Expand(x, shape) }")
+    executable = compiled(source)
+    x = np.ones(1, np.float32)
+    with pytest.raises(ingot.Error, match="overflow|too large"):
+        executable.run({"x": x, "shape": np.array([2**32, 2**32, 2])})
+    assert executable.run({"x": x, "shape": np.array([1, 2, 3])})["y"].shape == (1, 2, 3)
+
+
+def test_the_same_model_gives_the_same_bytes(tmp_path):
+    for name, targets in [("a", ["x86-64", "x86-64-v4"]), ("b", ["x86-64", "x86-64-v4"])]:
+        compiled(miniatures.bert(), target=targets).save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def dump(source, folder, *flags):
+    (folder / "m.onnx").write_bytes(source.SerializeToString())
+    call(INGOT, "compile", "m.onnx", "--dump-ir", "ir", *flags, cwd=folder)
+    return {path.name[3:]: path.read_text() for path in sorted((folder / "ir").iterdir())}
+
+
+def test_the_dump_shows_each_pass(tmp_path):
+    files = dump(layer(), tmp_path, "--target", "x86-64")
+    names = list(files)
+    assert names[0] == "import.ir"
+    assert names[-3:] == ["plan-memory.ir", "x86-64.ll", "x86-64.s"]
+    assert "= erf " in files["import.ir"]
+    assert files["form-kernels.ir"].count("= kernel") == 2
+    assert files["fuse-epilogues.ir"].count("= kernel") == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "product", "tile"),
+    [
+        ("x86-64-v4", r"vfmadd\w+ps.*%zmm", 24),
+        ("x86-64-v3", r"vfmadd\w+ps.*%ymm", 12),
+        ("linux-arm64", r"fmla\s+v\d+\.4s", 24),
+    ],
+)
+def test_the_inner_loop_keeps_its_tile_in_registers(tmp_path, target, product, tile):
+    source = model("(float[n, 256] x) => (float[n, 192] y) { y = MatMul(x, w) }", w=(256, 192))
+    assembly = dump(source, tmp_path, "--target", target)[f"{target}.s"]
+    blocks = re.split(r"^(?:\.LBB|(?:#|//) %bb).*$", assembly, flags=re.MULTILINE)
+    inner = max(blocks, key=lambda block: len(re.findall(product, block)))
+    assert len(re.findall(product, inner)) >= tile
+    assert "Inner Loop Header" in inner
+    assert re.findall(".*(?:Spill|Reload)", inner) == []
