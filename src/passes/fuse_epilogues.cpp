@@ -72,11 +72,11 @@ void visit(Graph& graph, std::unordered_map<const Value*, int>& uses) {
       if (std::ranges::count(node->inputs, buffer) != 1 || uses[buffer] != 1) continue;
       auto joined = join(*only_stage(*producer), buffer, *stage);
       if (!joined) continue;
+      if (stage->body.as_operand() == nullptr) merge_sources(producer->sources, node->sources);
+      node->sources = producer->sources;
       auto kernel = std::make_shared<const Kernel>(Kernel{{std::move(*joined)}});
       node->inputs = buffers_of(*kernel);
       node->op = Fused{std::move(kernel)};
-      merge_sources(producer->sources, node->sources);
-      node->sources = producer->sources;
       producer = node.get();
       break;
     }

@@ -56,7 +56,11 @@ Value* KernelWriter::anchored(const Type& type, Anchor anchor, const std::vector
 }
 
 Value* KernelWriter::copy(const Lazy& x) {
-  return kernel({x.body.dtype(), x.shape}, {{x.shape, {}, x.body, Access::dense(x.shape)}}, {x});
+  Value* buffer =
+      kernel({x.body.dtype(), x.shape}, {{x.shape, {}, x.body, Access::dense(x.shape)}}, {x});
+  // The node that asks for the copy is named only if there is nothing else to it.
+  if (!x.sources.empty()) buffer->producer->sources = x.sources;
+  return buffer;
 }
 
 Lazy KernelWriter::in_memory(const Lazy& x) {

@@ -33,7 +33,8 @@ def test_matmul_deeper_than_a_slice(runner):
 
 
 def test_matmul_with_every_size_free(runner):
-    source = model("""(float[b, m, k] x, float[b, n, k] w, float[k, m] v) => (float[?] y, float[?] z) {
+    source = model("""(float[b, m, k] x, float[b, n, k] w, float[k, m] v)
+            => (float[?] y, float[?] z) {
         t = Transpose<perm = [0, 2, 1]>(w)
         y = MatMul(x, t)
         u = Transpose(v)

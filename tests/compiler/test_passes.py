@@ -25,6 +25,13 @@ def test_bias_activation_and_residual_become_the_epilogue():
     assert kernel["sources"] == ["MatMul 'p'", "Add 's'", "Erf 'e'", "Mul 'g'", "Add 'y'"]
 
 
+def test_a_kernel_names_only_its_own_sources():
+    nodes = "p = MatMul(x, w) r = Relu(p) y = MatMul(r, w)"
+    source = model(f"(float[n, 8] x) => (float[n, 8] y) {{ {nodes} }}", w=(8, 8))
+    sources = [kernel["sources"] for kernel in compiled(source).report()["kernels"]]
+    assert sources == [["MatMul 'p'", "Relu 'r'"], ["MatMul 'y'"]]
+
+
 def test_fusion_can_be_switched_off():
     executable = compiled(layer(), options={"fuse": False})
     assert kernel_kinds(executable) == ["matmul", "map", "map", "map", "map"]

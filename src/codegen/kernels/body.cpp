@@ -115,4 +115,15 @@ void finish(Task& task, const graph::Stage& stage, const Span& span,
   }
 }
 
+void prefetch_finish(Task& task, const graph::Stage& stage, const Exprs& position,
+                     std::size_t row_axis) {
+  (task.output() + offset_of(task, stage.store, position)).prefetch_to_level1();
+  for (const Term& term : stage.body.terms) {
+    if (term.kind != Term::Kind::kLoad || !term.lookups.empty()) continue;
+    const graph::Access& access = term.operand.access;
+    if (access.strides[row_axis] == 0 || access.strides.back() == 0) continue;
+    (task.input(term.operand.buffer) + offset_of(task, access, position)).prefetch_to_level1();
+  }
+}
+
 }  // namespace ingot::codegen

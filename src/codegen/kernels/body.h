@@ -33,4 +33,9 @@ Expr evaluate(Task& task, const graph::Body& body, const Span& span,
 void finish(Task& task, const graph::Stage& stage, const Span& span,
             const std::optional<Expr>& anchor = {});
 
+/// Starts fetching the cache lines that `finish` will need at `position`: where it stores, and what
+/// it loads that changes along both the last axis and `row_axis`, as a residual does.
+void prefetch_finish(Task& task, const graph::Stage& stage, const Exprs& position,
+                     std::size_t row_axis);
+
 }  // namespace ingot::codegen

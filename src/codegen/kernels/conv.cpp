@@ -116,8 +116,7 @@ void emit_stage(StageContext& context, const graph::ConvAnchor& anchor) {
       .m = shape[0],
       .n = shape[2],
       .right = anchor.weights,
-      .position = [](const Exprs& group, Expr row,
-                     Expr column) { return Exprs{row, group[0], column}; },
+      .row_axis = 0,
   };
   for (const WindowAxis& axis : patches.window) gemm.depth.emplace_back(axis.size);
   gemm.depth.emplace_back(runs.channels);

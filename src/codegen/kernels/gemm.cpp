@@ -128,6 +128,7 @@ class GemmTask {
         const Expr rows = task_(tiles_.rows) + convert(tile < task_(tiles_.extra), DType::kInt64);
         const Ptr sums =
             sliced_ ? sums_ + (row - row_of(block.first_tile)) * tiling_.width() : sums_;
+        prefetch_tile(block, row);
         multiply_any_tile(slice, row, rows, sums, tiling_.rows);
         when(sliced_ ? end == units : Expr(1), [&] { finish_tile(block, row, rows, sums); });
       });
@@ -234,11 +235,27 @@ class GemmTask {
     }
   }
 
+  [[nodiscard]] Exprs position(const Block& block, Expr row, Expr column) const {
+    Exprs result = joined(block.batch, {block.column + column});
+    result.insert(result.begin() + static_cast<std::ptrdiff_t>(gemm_.row_axis), row);
+    return result;
+  }
+
+  // The rows of a tile lie too far apart for the processor to see them coming.
+  void prefetch_tile(const Block& block, Expr row) {
+    const auto line = static_cast<int>(kCacheLine / size_of(dtype_));
+    for (int r = 0; r < tiling_.rows; ++r) {
+      for (int j = 0; j < tiling_.width(); j += line) {
+        prefetch_finish(task_, stage_, position(block, row + r, j), gemm_.row_axis);
+      }
+    }
+  }
+
   void finish_tile(const Block& block, Expr row, Expr rows, Ptr sums) {
     const int lanes = tiling_.lanes;
     loop(rows, [&](Expr r) {
       const auto finish_vector = [&](Expr j, const Lanes& active) {
-        finish(task_, stage_, {gemm_.position(block.batch, row + r, block.column + j), active},
+        finish(task_, stage_, {position(block, row + r, j), active},
                (sums + (r * tiling_.width() + j)).load({lanes}));
       };
       if (divides(tiling_.width(), gemm_.n)) {

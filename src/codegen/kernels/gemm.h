@@ -31,8 +31,8 @@ struct Gemm {
   graph::Operand right;
   /// A block has at most `block_rows` rows.
   std::function<std::unique_ptr<LeftRows>(Task&, std::int64_t block_rows)> left;
-  /// The stage's position for an element of the product. Columns are its last axis.
-  std::function<Exprs(const Exprs& batch, Expr row, Expr column)> position;
+  /// Where the rows are among the stage's axes. The columns are last, and the rest are the batch.
+  std::size_t row_axis = 0;
 };
 
 void emit_gemm(StageContext& context, const Gemm& gemm);
