@@ -17,8 +17,8 @@ def measure(models: dict[str, Path]) -> None:
     report.print_heading(
         "Compilation",
         f"`ingot.compile` without the cache, in a new process; the median time of {RUNS} runs. "
-        "Memory is the peak of that process plus the peak of the compiler that it starts, and "
-        "the limit is twice the weights plus 500 MB.",
+        "Memory is an upper bound: that process's peak, the compiler's peak and the copy of the "
+        "model that passes between them, added up. The limit is twice the weights plus 500 MB.",
         "model",
         "time",
         "weights",

@@ -17,4 +17,6 @@ own_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split
 compiler_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 if compiler_kib == 0:
     sys.exit("the compiler's memory is unknown: no child process was waited for")
-print(json.dumps({"seconds": seconds, "peak_bytes": 1024 * (own_kib + compiler_kib)}))
+# The compiler reads a copy of the model in a memory file, which counts towards neither process.
+peak_bytes = 1024 * (own_kib + compiler_kib) + Path(sys.argv[1]).stat().st_size
+print(json.dumps({"seconds": seconds, "peak_bytes": peak_bytes}))
