@@ -1,7 +1,5 @@
 #include "codegen/kernels/loops.h"
 
-#include "codegen/functions.h"
-
 namespace ingot::codegen {
 
 Exprs joined(Exprs a, const Exprs& b) {
@@ -72,18 +70,17 @@ void vector_group_loop(Expr begin, Expr end, int lanes, int vectors, bool exactl
               [&](Expr first, const Lanes& active) { body(first, 1, active); });
 }
 
-Expr reduce_vectors(graph::Fn combine, DType dtype, int lanes,
-                    const std::function<void(const GroupBody&)>& loops,
+Expr reduce_vectors(const graph::Scalar& identity, const std::function<Expr(Expr, Expr)>& step,
+                    int lanes, const std::function<void(const GroupBody&)>& loops,
                     const std::function<Expr(Expr, const Lanes&)>& value) {
-  const auto step = [&](Expr a, Expr b) { return codegen::combine(combine, a, b); };
-  const Expr identity = splat(Expr(graph::identity_of(combine, dtype)), lanes);
+  const Expr nothing = splat(Expr(identity), lanes);
   std::vector<Var> totals;
-  for (int chain = 0; chain < kChains; ++chain) totals.emplace_back(identity);
+  for (int chain = 0; chain < kChains; ++chain) totals.emplace_back(nothing);
   loops([&](Expr first, int vectors, const Lanes& active) {
     for (int chain = 0; chain < vectors; ++chain) {
       const Expr next = value(first + chain * lanes, active);
       totals[chain].set(
-          step(totals[chain].get(), active.mask ? select(*active.mask, next, identity) : next));
+          step(totals[chain].get(), active.mask ? select(*active.mask, next, nothing) : next));
     }
   });
   static_assert(kChains == 4);

@@ -39,8 +39,8 @@ inline constexpr int kChains = 4;
 
 /// Reduces to one scalar the vectors that `value` gives. `loops` calls its argument for each group
 /// of at most kChains.
-Expr reduce_vectors(graph::Fn combine, DType dtype, int lanes,
-                    const std::function<void(const GroupBody&)>& loops,
+Expr reduce_vectors(const graph::Scalar& identity, const std::function<Expr(Expr, Expr)>& step,
+                    int lanes, const std::function<void(const GroupBody&)>& loops,
                     const std::function<Expr(Expr first, const Lanes&)>& value);
 
 /// `a` followed by `b`.

@@ -43,7 +43,8 @@ void reduce_along_lanes(StageContext& context, const ReduceAnchor& anchor) {
       const Ranges ranges = reduced_ranges(task, stage, anchor, position);
       Exprs row;
       const Expr total = reduce_vectors(
-          anchor.combine, dtype, lanes,
+          graph::identity_of(anchor.combine, dtype), std::bind_front(combine, anchor.combine),
+          lanes,
           [&](const GroupBody& add) {
             nested_loops(std::span(ranges).first(ranges.size() - 1), [&](const Exprs& outer) {
               row = joined(position, outer);

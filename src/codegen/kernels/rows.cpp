@@ -74,7 +74,9 @@ class Row {
     const auto loops = [&](const GroupBody& add) {
       vector_group_loop(0, task_(length()), lanes_, kChains, divides(lanes_, length()), add);
     };
-    return reduce_vectors(fn, dtype(), lanes_, loops, value);
+    // The maximum may pass over a NaN, which is quicker: it reaches the sum anyway.
+    const auto step = [&](Expr a, Expr b) { return fn == Fn::kMax ? max(b, a) : a + b; };
+    return reduce_vectors(graph::identity_of(fn, dtype()), step, lanes_, loops, value);
   }
 
   void finish_row(Ptr row, const std::function<Expr(Expr)>& result) {
