@@ -7,8 +7,8 @@ ingot_library(codegen USES graph SOURCES
   control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp
   lang_arithmetic.cpp lang_control.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp target.cpp
   vector_math.cpp weights.cpp
-  kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp
-  kernels/gemm_tiling.cpp kernels/loops.cpp kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp
-  kernels/reduce.cpp kernels/rows.cpp)
+  kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp kernels/loops.cpp
+  kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp kernels/reduce.cpp
+  kernels/register_tile.cpp kernels/rows.cpp kernels/tiling.cpp kernels/winograd.cpp)
 target_include_directories(ingot_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(ingot_codegen PRIVATE ${LLD_ELF} ${LLD_COMMON} LLVM ZLIB::ZLIB zstd)

@@ -54,19 +54,32 @@ Ptr Task::scratch(DType element, const Dim& count) {
   return hoisted([&] { return (start + (before * call.workers() + size * worker_)).as(element); });
 }
 
+void Task::raise_flag() { closure_.set(int{CompiledKernel::kFlag}, Expr(1)); }
+
+Expr StageContext::flag_raised_by(const Block& block) {
+  const Words closure(closure_);
+  closure.set(int{CompiledKernel::kFlag}, Expr(0));
+  block();
+  return closure.integer(int{CompiledKernel::kFlag}) != 0;
+}
+
+Expr StageContext::evaluate(const Dim& dim) {
+  return unit_.symbols.evaluate(
+      dim, Words(closure_).pointer(int{CompiledKernel::kSymbols}, DType::kInt64));
+}
+
 int StageContext::lanes(DType dtype) const {
   // Narrower types are mostly computed from, or on their way to, 32-bit ones.
   return geometry().vector_bytes / std::max(static_cast<int>(size_of(dtype)), 4);
 }
 
 void StageContext::parallel_for(const Dim& items,
-                                const std::function<void(Task&, Expr, Expr)>& body) {
+                                const std::function<void(Task&, Expr, Expr)>& body,
+                                int most_ranges_per_worker) {
   using enum CType;
   // About a microsecond of work each, which is what handing out a task costs.
   constexpr std::int64_t kElementsPerTask = 1 << 13;
   constexpr std::int64_t kOperationsPerTask = 1 << 17;
-  // Enough to even out threads that start late or run slowly.
-  constexpr std::int64_t kTasksPerWorker = 16;
 
   const Dim worth = floor_div(elements_of(stage_), kElementsPerTask) +
                     floor_div(operations_of(stage_), kOperationsPerTask);
@@ -85,12 +98,11 @@ void StageContext::parallel_for(const Dim& items,
     body(task, index * count / tasks, (index + 1) * count / tasks);
   });
 
-  Task launcher(unit_, node_, kernel_, closure_, 0);
-  const Host host = launcher.host();
-  const Expr tasks = serial
-                         ? 1
-                         : select(host.workers() > 1,
-                                  max(min(launcher(most), host.workers() * kTasksPerWorker), 1), 1);
+  const Host host(Words(closure_).pointer(int{CompiledKernel::kCall}));
+  const Expr tasks =
+      serial ? 1
+             : select(host.workers() > 1,
+                      max(min(evaluate(most), host.workers() * most_ranges_per_worker), 1), 1);
   Words(closure_).set(int{CompiledKernel::kTasks}, tasks);
   when(
       tasks > 1, [&] { host.parallel_for(function, closure_, tasks); },

@@ -16,7 +16,7 @@ using graph::Dims;
 
 /// A generated kernel: a function of one closure, which is a row of words.
 struct CompiledKernel {
-  enum Word : std::uint8_t { kCall, kSymbols, kOutput, kScratch, kTasks, kFirstArgument };
+  enum Word : std::uint8_t { kCall, kSymbols, kOutput, kScratch, kTasks, kFlag, kFirstArgument };
   struct Parameter {
     std::size_t input;  ///< Of the node.
     std::optional<Packing> packing;
@@ -50,6 +50,8 @@ class Task {
   Ptr input(const graph::Value* buffer, std::optional<Packing> packing = {});
   /// Memory of this worker's own, with undefined contents. Each call gives another block.
   Ptr scratch(DType element, const Dim& count);
+  /// See StageContext::flag_raised_by.
+  void raise_flag();
 
  private:
   Ptr word(std::size_t index, DType element);
@@ -66,6 +68,9 @@ class Task {
 /// Emits one stage into the kernel's function.
 class StageContext {
  public:
+  /// Enough to even out threads that start late or run slowly.
+  static constexpr int kRangesPerWorker = 16;
+
   StageContext(const Unit& unit, const graph::Node& node, CompiledKernel& kernel,
                const graph::Stage& stage, Ptr closure)
       : unit_(unit), node_(node), kernel_(kernel), stage_(stage), closure_(closure) {}
@@ -77,7 +82,12 @@ class StageContext {
 
   /// Divides [0, items) into ranges, as many as the stage's work pays for, and runs them on the
   /// pool. The result must not depend on where the ranges end.
-  void parallel_for(const Dim& items, const std::function<void(Task&, Expr begin, Expr end)>& body);
+  void parallel_for(const Dim& items, const std::function<void(Task&, Expr begin, Expr end)>& body,
+                    int most_ranges_per_worker = kRangesPerWorker);
+  /// Emits `block`, and returns whether any of its tasks called Task::raise_flag.
+  Expr flag_raised_by(const Block& block);
+  /// The value of `dim` outside any task.
+  Expr evaluate(const Dim& dim);
 
  private:
   const Unit& unit_;

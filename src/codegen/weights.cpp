@@ -73,7 +73,8 @@ void Weights::write(std::ostream& out) const {
     out << std::string(offset - written, '\0');
     const std::int64_t bytes = stored_size(tensor, packing);
     if (packing) {
-      write_packed(tensor, *packing, out);
+      write_packed(packing->transform != nullptr ? packing->transform(tensor) : tensor, *packing,
+                   out);
     } else {
       out.write(tensor.elements<char>().data(), bytes);
     }

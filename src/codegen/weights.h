@@ -18,6 +18,8 @@ struct Packing {
   std::int64_t offset = 0;
   std::size_t batch_rank = 0;
   std::int64_t width = 1;
+  /// If given, the above describes what this makes of the constant.
+  Tensor (*transform)(const Tensor&) = nullptr;
 
   bool operator==(const Packing&) const = default;
 };

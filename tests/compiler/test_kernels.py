@@ -79,6 +79,8 @@ CONVOLUTIONS = {
     "grouped pointwise": (12, (8, 6, 1, 1), "<group = 2>"),
     "multiplier": (5, (10, 1, 3, 3), "<group = 5>"),
     "deep": (600, (17, 600, 3, 3), "<strides = [3, 3]>"),
+    "winograd": (32, (48, 32, 3, 3), "<pads = [1, 1, 1, 1]>"),
+    "winograd ragged": (37, (35, 37, 3, 3), "<pads = [0, 2, 1, 0]>"),
     "depthwise": (77, (77, 1, 3, 3), "<group = 77, pads = [1, 1, 1, 1]>"),
     "depthwise strided": (32, (32, 1, 5, 5), "<group = 32, pads = [2, 2, 2, 2], strides = [2, 2]>"),
     "depthwise dilated": (6, (6, 1, 3, 3), "<group = 6, pads = [2, 3, 2, 1], dilations = [2, 2]>"),
@@ -97,6 +99,16 @@ def test_convolution(runner, name):
         bias=shape[:1],
     )
     check(runner(source), source, {"n": 1, "h": 3, "w": 4}, {"n": 2, "h": 11, "w": 18})
+
+
+def test_an_infinity_reaches_only_the_outputs_whose_window_holds_it(runner):
+    weights = np.random.default_rng(0).uniform(1, 2, (32, 32, 3, 3)).astype(np.float32)
+    source = model("(float[1, 32, 11, 11] x) => (float[?] y) { y = Conv(x, w) }", w=weights)
+    x = np.zeros((1, 32, 11, 11), np.float32)
+    x[0, 5, 4, 10] = np.inf
+    expected = np.zeros((1, 32, 9, 9), np.float32)
+    expected[:, :, 2:5, 8] = np.inf
+    np.testing.assert_array_equal(runner(source)({"x": x})["y"], expected)
 
 
 def test_convolution_in_one_and_three_dimensions_by_weights_that_are_inputs(runner):

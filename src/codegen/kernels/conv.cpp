@@ -5,6 +5,7 @@
 #include "codegen/kernels/gemm.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/winograd.h"
 
 namespace ingot::codegen {
 namespace {
@@ -78,14 +79,13 @@ class PatchRows : public LeftRows {
     });
   }
 
-  void feed(Expr first, int count, Expr begin, Expr end, const Run& run) override {
+  void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) override {
     loop(begin, end, 1, [&](Expr tap) {
       const Expr entry = tap * block_rows_ + (first - first_row_.get());
-      std::vector<Ptr> rows;
-      for (int row = 0; row < count; ++row) {
-        rows.push_back(table_.pointer(entry + row, patches_.x.buffer->dtype));
-      }
-      run(rows, runs_.length, 1);
+      const auto row = [&](int index) {
+        return table_.pointer(entry + index, patches_.x.buffer->dtype);
+      };
+      tile.multiply(row, runs_.length, 1);
     });
   }
 
@@ -105,9 +105,7 @@ bool is_pointwise(const Patches& patches) {
          std::equal(patches.output.begin(), patches.output.end(), patches.shape.begin() + 1);
 }
 
-}  // namespace
-
-void emit_stage(StageContext& context, const graph::ConvAnchor& anchor) {
+void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
   const Patches& patches = anchor.patches;
   const Dims& shape = context.stage().shape;
   const Runs runs = runs_of(patches, shape[1].offset());
@@ -133,6 +131,12 @@ void emit_stage(StageContext& context, const graph::ConvAnchor& anchor) {
     };
   }
   emit_gemm(context, gemm);
+}
+
+}  // namespace
+
+void emit_stage(StageContext& context, const graph::ConvAnchor& anchor) {
+  when(~try_winograd(context, anchor), [&] { emit_direct(context, anchor); });
 }
 
 }  // namespace ingot::codegen

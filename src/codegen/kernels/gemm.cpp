@@ -7,14 +7,11 @@
 #include "codegen/kernels/gemm.h"
 
 #include "codegen/kernels/body.h"
-#include "codegen/kernels/gemm_tiling.h"
 #include "codegen/kernels/loops.h"
 #include "graph/fold.h"
 
 namespace ingot::codegen {
 namespace {
-
-constexpr int kCacheLine = 64;
 
 class MatrixRows : public LeftRows {
  public:
@@ -25,33 +22,18 @@ class MatrixRows : public LeftRows {
     start_.set(task_.input(matrix_.buffer) + offset_of(task_, matrix_.access, batch));
   }
 
-  void feed(Expr first, int count, Expr begin, Expr end, const Run& run) override {
+  void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) override {
     const Dims& strides = matrix_.access.strides;
     const Expr row_stride = task_(strides[strides.size() - 2]);
     const Ptr corner = start_.get() + (first * row_stride + begin * task_(strides.back()));
-    std::vector<Ptr> rows;
-    for (int row = 0; row < count; ++row) rows.push_back(corner + row * row_stride);
-    run(rows, end - begin, strides.back());
+    tile.multiply([&](int row) { return corner + row * row_stride; }, end - begin,
+                  task_(strides.back()));
   }
 
  private:
   Task& task_;
   graph::Operand matrix_;
   PtrVar start_;
-};
-
-// Rows are dealt out evenly, so that no tile is too short to keep the multipliers busy.
-struct RowTiles {
-  Dim count;
-  Dim blocks;
-  Dim rows;  // In each tile, and one more in the first `extra`.
-  Dim extra;
-
-  RowTiles(const Dim& m, const Tiling& tiling)
-      : count(ceil_div(m, tiling.rows)),
-        blocks(ceil_div(count, tiling.block_tiles)),
-        rows(floor_div(m, max(count, 1))),
-        extra(m - rows * count) {}
 };
 
 class GemmTask {
@@ -80,8 +62,8 @@ class GemmTask {
       const Expr block = item[batch.size()];
       const Expr panel = item.back();
       when(starting.get() | (panel == 0), [&] {
-        first_tile.set(block * task_(tiles_.count) / task_(tiles_.blocks));
-        end_tile.set((block + 1) * task_(tiles_.count) / task_(tiles_.blocks));
+        first_tile.set(tiles_.first_tile(task_, block));
+        end_tile.set(tiles_.first_tile(task_, block + 1));
         left_->begin_block(batch, row_of(first_tile.get()), row_of(end_tile.get()));
         starting.set(0);
       });
@@ -97,19 +79,7 @@ class GemmTask {
     Expr end_tile;
   };
 
-  struct Slice {
-    Expr begin;  // In units.
-    Expr end;
-    Ptr panel;
-    PtrVar ahead;  // What to prefetch next.
-    Expr ahead_step;
-  };
-
-  Expr row_of(Expr tile) { return tile * task_(tiles_.rows) + min(tile, task_(tiles_.extra)); }
-
-  [[nodiscard]] std::int64_t bytes_per_step() const {
-    return tiling_.width() * static_cast<std::int64_t>(size_of(dtype_));
-  }
+  Expr row_of(Expr tile) { return tiles_.first_row(task_, tile); }
 
   void multiply_block(const Block& block, Expr panel_index) {
     const Expr units = task_(units_);
@@ -118,18 +88,20 @@ class GemmTask {
       const Expr end = sliced_ ? min(begin + tiling_.slice_units, units) : units;
       const Ptr panel =
           packing_ ? packed_slice(block, panel_index, begin) : pack_slice(block, begin, end);
-      // Each tile fetches its share of the slice that comes next in memory.
-      const Ptr next = panel + (end - begin) * (gemm_.unit * tiling_.width());
-      const Slice slice{
-          begin, end, panel, PtrVar(next.as(DType::kUInt8)),
-          kUnroll * bytes_per_step() / prefetches() / (block.end_tile - block.first_tile)};
+      const PanelSlice slice(tiling_, panel, (end - begin) * gemm_.unit,
+                             block.end_tile - block.first_tile);
       loop(block.first_tile, block.end_tile, 1, [&](Expr tile) {
         const Expr row = row_of(tile);
-        const Expr rows = task_(tiles_.rows) + convert(tile < task_(tiles_.extra), DType::kInt64);
+        const Expr rows = tiles_.rows(task_, tile);
         const Ptr sums =
             sliced_ ? sums_ + (row - row_of(block.first_tile)) * tiling_.width() : sums_;
         prefetch_tile(block, row);
-        multiply_any_tile(slice, row, rows, sums, tiling_.rows);
+        tiles_.for_height(rows, [&](int height) {
+          RegisterTile registers(slice, height);
+          when(begin > 0, [&] { registers.load(sums); });
+          left_->feed(row, begin, end, registers);
+          registers.store(sums);
+        });
         when(sliced_ ? end == units : Expr(1), [&] { finish_tile(block, row, rows, sums); });
       });
     });
@@ -172,69 +144,6 @@ class GemmTask {
     return min(task_(gemm_.n) - block.column, tiling_.width());
   }
 
-  // Branches to the code for a tile of `rows`, which is at most `count`.
-  void multiply_any_tile(const Slice& slice, Expr row, Expr rows, Ptr sums, int count) {
-    const graph::Bounds possible = tiles_.rows.bounds();
-    if (count > 1 && count - (tiles_.extra == 0 ? 0 : 1) > possible.max) {
-      return multiply_any_tile(slice, row, rows, sums, count - 1);
-    }
-    when(
-        count <= std::max<std::int64_t>(possible.min, 1) ? Expr(1) : rows == count,
-        [&] { multiply_tile(slice, row, count, sums); },
-        [&] { multiply_any_tile(slice, row, rows, sums, count - 1); });
-  }
-
-  void multiply_tile(const Slice& slice, Expr row, int count, Ptr sums) {
-    const Lanes lanes{tiling_.lanes};
-    const int vectors = tiling_.vectors;
-    std::vector<Var> tile;
-    for (int i = 0; i < count * vectors; ++i)
-      tile.emplace_back(splat(convert(0, dtype_), lanes.count));
-    when(slice.begin > 0, [&] {
-      for (int i = 0; i < count * vectors; ++i) tile[i].set((sums + i * lanes.count).load(lanes));
-    });
-
-    const PtrVar panel(slice.panel);
-    left_->feed(
-        row, count, slice.begin, slice.end,
-        [&](const std::vector<Ptr>& rows, Expr length, const Dim& stride) {
-          const Ptr right = panel.get();
-          const auto step = [&](Expr k) {
-            Exprs columns;
-            for (int v = 0; v < vectors; ++v) {
-              columns.push_back((right + (k * tiling_.width() + v * lanes.count)).load(lanes));
-            }
-            for (int r = 0; r < count; ++r) {
-              const Expr element = splat((rows[r] + k * task_(stride)).load(), lanes.count);
-              for (int v = 0; v < vectors; ++v) {
-                const Var& sum = tile[r * vectors + v];
-                sum.set(multiply_add(element, columns[v], sum.get()));
-              }
-            }
-          };
-          const Expr unrolled = length - (length & (kUnroll - 1));
-          loop(0, unrolled, kUnroll, [&](Expr k) {
-            for (int i = 0; i < kUnroll; ++i) step(k + i);
-            if (tiling_.streams) prefetch(slice);
-          });
-          loop(unrolled, length, 1, step);
-          panel.set(right + length * tiling_.width());
-        });
-    for (int i = 0; i < count * vectors; ++i) (sums + i * lanes.count).store(tile[i].get(), lanes);
-  }
-
-  // For each turn of the unrolled loop: enough for a block of four tiles to touch every line.
-  [[nodiscard]] std::int64_t prefetches() const {
-    return (bytes_per_step() + kCacheLine - 1) / kCacheLine;
-  }
-
-  void prefetch(const Slice& slice) const {
-    for (int i = 0; i < prefetches(); ++i) {
-      slice.ahead.get().prefetch_to_level2();
-      slice.ahead.set(slice.ahead.get() + slice.ahead_step);
-    }
-  }
-
   [[nodiscard]] Exprs position(const Block& block, Expr row, Expr column) const {
     Exprs result = joined(block.batch, {block.column + column});
     result.insert(result.begin() + static_cast<std::ptrdiff_t>(gemm_.row_axis), row);
@@ -265,8 +174,6 @@ class GemmTask {
       }
     });
   }
-
-  static constexpr int kUnroll = 4;
 
   Task& task_;
   const graph::Stage& stage_;
@@ -303,12 +210,12 @@ std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& sh
 void emit_gemm(StageContext& context, const Gemm& gemm) {
   const Dims right_shape = joined(joined(gemm.batch, gemm.depth), {gemm.n});
   auto packing = packing_for(gemm.right, right_shape, gemm.batch.size(), 1);
-  const int lanes = context.lanes(gemm.right.buffer->dtype);
-  const Tiling tiling = choose_tiling(gemm, context.geometry(), lanes, packing.has_value());
+  const Tiling tiling = choose_tiling(context, gemm.right.buffer->dtype, product(gemm.depth),
+                                      gemm.unit, gemm.n, packing.has_value());
   if (packing) packing->width = tiling.width();
 
   const Dims items =
-      joined(gemm.batch, {RowTiles(gemm.m, tiling).blocks, ceil_div(gemm.n, tiling.width())});
+      joined(gemm.batch, {RowTiles(gemm.m, tiling).blocks(), ceil_div(gemm.n, tiling.width())});
   context.parallel_for(product(items), [&](Task& task, Expr begin, Expr end) {
     GemmTask(task, context.stage(), gemm, tiling, packing).run(items, begin, end);
   });

@@ -4,21 +4,18 @@
 
 #include <memory>
 
-#include "codegen/kernel_context.h"
+#include "codegen/kernels/register_tile.h"
 
 namespace ingot::codegen {
 
 /// The left operand, for one task. Its depth is counted in units of Gemm::unit elements.
 class LeftRows {
  public:
-  /// Multiplies `length` elements, `stride` apart, of each of `rows` into the tile.
-  using Run = std::function<void(const std::vector<Ptr>& rows, Expr length, const Dim& stride)>;
-
   virtual ~LeftRows() = default;
   /// Announces the rows [first, end) of one batch, which the following tiles lie in.
   virtual void begin_block(const Exprs& batch, Expr first, Expr end) = 0;
-  /// Feeds units [begin, end) of `count` rows from `first` to `run`.
-  virtual void feed(Expr first, int count, Expr begin, Expr end, const Run& run) = 0;
+  /// Feeds units [begin, end) of the rows from `first` to `tile`.
+  virtual void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) = 0;
 };
 
 struct Gemm {

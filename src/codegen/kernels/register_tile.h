@@ -1,0 +1,42 @@
+// The innermost loop of every matrix product.
+#pragma once
+
+#include "codegen/kernels/tiling.h"
+
+namespace ingot::codegen {
+
+inline constexpr int kCacheLine = 64;
+
+/// `depth` rows of a packed panel, which `tiles` tiles will be multiplied by in turn. If the
+/// operand streams, each of them fetches its share of what follows the slice in memory.
+struct PanelSlice {
+  PanelSlice(const Tiling& how, Ptr first, Expr depth, Expr tiles);
+
+  const Tiling& tiling;
+  Ptr start;
+  PtrVar ahead;
+  Expr ahead_step;
+};
+
+/// `height` rows of sums, each as wide as the panel. They start at zero.
+class RegisterTile {
+ public:
+  RegisterTile(const PanelSlice& slice, int height);
+
+  // In memory, the sums are dense.
+  void load(Ptr sums) const;
+  void store(Ptr sums) const;
+
+  /// Adds the products of `length` elements of each row, `stride` apart, and the next `length`
+  /// rows of the slice.
+  void multiply(const std::function<Ptr(int row)>& row_start, Expr length, Expr stride);
+
+ private:
+  const PanelSlice& slice_;
+  const Tiling& tiling_;
+  int height_;
+  std::vector<Var> sums_;
+  PtrVar right_;
+};
+
+}  // namespace ingot::codegen

@@ -1,0 +1,96 @@
+#include "codegen/kernels/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ingot::codegen {
+namespace {
+
+// Each row takes a general register for its address.
+constexpr int kMaxRows = 8;
+constexpr int kMaxVectors = 4;
+
+int rows_that_fit(const Geometry& geometry, int vectors) {
+  // Besides the sums: a row of the panel, a broadcast element, and a product if it is not fused.
+  const int others = vectors + (geometry.fused_multiply_add ? 1 : 2);
+  return std::min(kMaxRows, (geometry.vector_registers - others) / vectors);
+}
+
+// The share of the peak rate that does useful work.
+double efficiency(int rows, int vectors, int lanes, const Dim& n) {
+  const double columns = n.constant() ? std::max<double>(n.estimate(), 1) : 64;
+  const double width = vectors * lanes;
+  const double filled = columns / (std::ceil(columns / width) * width);
+  const double loads_per_product = static_cast<double>(rows + vectors) / (rows * vectors);
+  // Wider panels take more of the cache's bandwidth for each product.
+  return filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
+}
+
+}  // namespace
+
+Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& depth, std::int64_t unit,
+                     const Dim& n, bool prepacked) {
+  const Geometry& geometry = context.geometry();
+  const int lanes = context.lanes(dtype);
+  Tiling tiling{.dtype = dtype, .lanes = lanes, .rows = rows_that_fit(geometry, 1), .vectors = 1};
+  for (int vectors = 2; vectors <= kMaxVectors; ++vectors) {
+    const int rows = rows_that_fit(geometry, vectors);
+    if (efficiency(rows, vectors, lanes, n) > efficiency(tiling.rows, tiling.vectors, lanes, n)) {
+      tiling.rows = rows;
+      tiling.vectors = vectors;
+    }
+  }
+
+  const auto element = static_cast<double>(size_of(dtype));
+  const double cache = geometry.level2_bytes;
+  const double k = std::max(depth.estimate(), 1.0);
+  tiling.streams = prepacked && k * n.estimate() * element > cache / 2;
+
+  // A quarter of the cache for this slice and as much for the next.
+  const double unit_bytes = static_cast<double>(unit) * tiling.width() * element;
+  const double most_units = std::max(std::floor(cache / 4 / unit_bytes), 1.0);
+  const double units = std::ceil(k / static_cast<double>(unit));
+  tiling.slice_units = std::llround(
+      depth.constant() ? std::ceil(units / std::ceil(units / most_units)) : most_units);
+
+  // A tall block pays for fetching or packing a panel; where that is free, a short one writes
+  // whole rows of the output sooner.
+  const double fitting_rows = std::clamp(cache / 2 / (k * element), 64.0, 256.0);
+  const double rows = prepacked && !tiling.streams ? 24 : fitting_rows;
+  tiling.block_tiles = std::llround(std::ceil(rows / tiling.rows));
+  return tiling;
+}
+
+RowTiles::RowTiles(const Dim& m, const Tiling& tiling)
+    : count_(ceil_div(m, tiling.rows)),
+      blocks_(ceil_div(count_, tiling.block_tiles)),
+      rows_(floor_div(m, max(count_, 1))),
+      extra_(m - rows_ * count_),
+      tallest_(tiling.rows) {
+  if (rows_.bounds().max < tallest_) {
+    tallest_ = static_cast<int>(rows_.bounds().max) + (extra_ == 0 ? 0 : 1);
+  }
+}
+
+Expr RowTiles::first_tile(Task& task, Expr block) const {
+  return block * task(count_) / task(blocks_);
+}
+
+Expr RowTiles::first_row(Task& task, Expr tile) const {
+  return tile * task(rows_) + min(tile, task(extra_));
+}
+
+Expr RowTiles::rows(Task& task, Expr tile) const {
+  return task(rows_) + convert(tile < task(extra_), DType::kInt64);
+}
+
+void RowTiles::for_height(Expr rows, const std::function<void(int)>& body) const {
+  const std::int64_t shortest = std::max<std::int64_t>(rows_.bounds().min, 1);
+  const std::function<void(int)> from = [&](int height) {
+    if (height <= shortest) return body(height);
+    when(rows == height, [&] { body(height); }, [&] { from(height - 1); });
+  };
+  from(std::max(tallest_, 1));
+}
+
+}  // namespace ingot::codegen

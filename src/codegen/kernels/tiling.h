@@ -1,0 +1,51 @@
+// How a matrix product is cut up. A tile's sums stay in registers; the right operand is read in
+// panels of a tile's width; a block of rows and a slice of a panel stay in the level 2 cache.
+#pragma once
+
+#include <cstdint>
+
+#include "codegen/kernel_context.h"
+
+namespace ingot::codegen {
+
+struct Tiling {
+  DType dtype;
+  int lanes;
+  int rows;     ///< Of a tile, at most.
+  int vectors;  ///< Across a tile.
+  std::int64_t block_tiles;
+  std::int64_t slice_units;
+  /// Whether the right operand is too large to stay in cache, and is fetched a slice ahead.
+  bool streams;
+
+  [[nodiscard]] int width() const { return lanes * vectors; }
+};
+
+/// For a right operand of [depth, n], which can be sliced only between groups of `unit` rows.
+Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& depth, std::int64_t unit,
+                     const Dim& n, bool prepacked);
+
+/// Rows dealt evenly into tiles, and tiles into blocks, so that none is too short to keep the
+/// multipliers busy.
+class RowTiles {
+ public:
+  RowTiles(const Dim& m, const Tiling& tiling);
+
+  [[nodiscard]] const Dim& blocks() const { return blocks_; }
+  // Each also takes the index after the last.
+  [[nodiscard]] Expr first_tile(Task& task, Expr block) const;
+  [[nodiscard]] Expr first_row(Task& task, Expr tile) const;
+
+  [[nodiscard]] Expr rows(Task& task, Expr tile) const;
+  /// Emits `body` for each height that a tile can have, and runs the one for `rows`.
+  void for_height(Expr rows, const std::function<void(int)>& body) const;
+
+ private:
+  Dim count_;
+  Dim blocks_;
+  Dim rows_;  // In each tile, and one more in the first `extra_`.
+  Dim extra_;
+  int tallest_;
+};
+
+}  // namespace ingot::codegen
