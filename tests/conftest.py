@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+import runners
+
 # Read when ONNX Runtime is imported, which happens while the tests are collected.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -25,3 +27,9 @@ def _private_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("INGOT_CACHE_DIR", str(tmp_path_factory.mktemp("ingot-cache")))
         yield
+
+
+@pytest.fixture(params=runners.TARGETS)
+def runner(request, tmp_path_factory):
+    """Compiles a model for each target in turn, and returns the function that runs it."""
+    return lambda source: runners.runner_for(source, request.param, tmp_path_factory)

@@ -136,8 +136,8 @@ def test_sizes_that_overflow_are_an_error():
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):
-    for name, targets in [("a", ["x86-64", "x86-64-v4"]), ("b", ["x86-64", "x86-64-v4"])]:
-        compiled(miniatures.bert(), target=targets).save(tmp_path / name)
+    for name in "ab":
+        compiled(miniatures.bert(), target=["x86-64", "x86-64-v4"]).save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 

@@ -56,7 +56,8 @@ MIXING = {
     "NonZero": "i = NonZero(x) y = Cast<to = 1>(i)",
     "output 'y'": "y = Reshape(x, flat)",
     "ReduceMax 'm'": """y = Loop<body = g (int64 i, bool c, float[n, 6] a)
-        => (bool d, float[n, 6] b) { d = Identity(c) m = ReduceMax(a) b = Sub(a, m) }>(times, yes, x)""",
+        => (bool d, float[n, 6] b) {
+        d = Identity(c) m = ReduceMax(a) b = Sub(a, m) }>(times, yes, x)""",
 }
 
 

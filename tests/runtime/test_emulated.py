@@ -1,7 +1,7 @@
 """Code for other processors, run by ingot-run under QEMU or, for AVX-512, on Bochs."""
 
-import os
 import platform
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,25 +9,10 @@ import pytest
 
 import ingot
 from models import miniatures, reference
-from programs import CHECKOUT, INGOT_RUN, call
+from programs import INGOT_RUN, call
+from runners import run_by_command, runner_for
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates from x86-64")
-
-
-@pytest.fixture(scope="module")
-def arm64_run(tmp_path_factory):
-    build = tmp_path_factory.mktemp("arm64")
-    settings = {
-        "INGOT_RUNTIME_ONLY": "ON",
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
-    }
-    flags = [f"-D{name}={value}" for name, value in settings.items()]
-    call("cmake", "-S", CHECKOUT, "-B", build, "-G", "Ninja", *flags)
-    call("cmake", "--build", build, "--parallel", len(os.sched_getaffinity(0)))
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", build / "ingot/bin/ingot-run"]
 
 
 def inputs_for(name):
@@ -43,21 +28,17 @@ def inputs_for(name):
     return {"pixel_values": random.normal(size=(1, 3, 45, 45)).astype(np.float32)}
 
 
-def check(runner, name, target, folder):
+def check(run, name, folder):
     onnx.save(getattr(miniatures, name)(), folder / "m.onnx")
-    ingot.compile(folder / "m.onnx", target=target).save(folder / "m.ingot")
     inputs = inputs_for(name)
-    for key, array in inputs.items():
-        np.save(folder / key, array)
-    files = [f"{key}={key}.npy" for key in inputs]
-    call(*runner, "m.ingot", "--input", *files, "-o", "out", cwd=folder)
-    actual = {path.stem: np.load(path) for path in (folder / "out").iterdir()}
-    reference.assert_matches(actual, reference.run(reference.session(folder / "m.onnx", 1), inputs))
+    reference.assert_matches(
+        run(inputs), reference.run(reference.session(folder / "m.onnx", 1), inputs)
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet", "mobilenet", "bert"])
-def test_neon_matches_onnx_runtime(arm64_run, name, tmp_path):
-    check(arm64_run, name, "linux-arm64", tmp_path)
+def test_neon_matches_onnx_runtime(name, tmp_path, tmp_path_factory):
+    check(runner_for(getattr(miniatures, name)(), "linux-arm64", tmp_path_factory), name, tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -70,14 +51,11 @@ def bochs():
 
 @pytest.mark.parametrize("name", ["resnet", "mobilenet", "bert"])
 def test_avx512_matches_onnx_runtime(bochs, name, tmp_path):
-    onnx.save(getattr(miniatures, name)(), tmp_path / "m.onnx")
-    ingot.compile(tmp_path / "m.onnx", target="x86-64-v4").save(tmp_path / "m.ingot")
-    inputs = inputs_for(name)
-    expected = reference.run(reference.session(tmp_path / "m.onnx", 1), inputs)
-    reference.assert_matches(bochs.run(tmp_path / "m.ingot", inputs), expected)
+    ingot.compile(getattr(miniatures, name)(), target="x86-64-v4").save(tmp_path / "m.ingot")
+    check(partial(bochs.run, tmp_path / "m.ingot"), name, tmp_path)
     # The code would have passed just as well if it had kept to AVX2.
     with pytest.raises(RuntimeError, match="InvalidOpcode"):
-        bochs.run(tmp_path / "m.ingot", inputs, xcr0=bochs.XCR0_AVX)
+        bochs.run(tmp_path / "m.ingot", inputs_for(name), xcr0=bochs.XCR0_AVX)
 
 
 def test_avx512_refuses_an_index_out_of_range(bochs, tmp_path):
@@ -90,7 +68,9 @@ def test_avx512_refuses_an_index_out_of_range(bochs, tmp_path):
 
 def test_an_old_processor_picks_its_variant_or_names_what_it_lacks(tmp_path):
     nehalem = ["qemu-x86_64", "-cpu", "Nehalem", INGOT_RUN]
-    check(nehalem, "mlp", ["x86-64-v4", "x86-64-v3", "x86-64-v2"], tmp_path)
+    targets = ["x86-64-v4", "x86-64-v3", "x86-64-v2"]
+    ingot.compile(miniatures.mlp(), target=targets).save(tmp_path / "m.ingot")
+    check(partial(run_by_command, nehalem, tmp_path / "m.ingot"), "mlp", tmp_path)
     ingot.compile(miniatures.mlp(), target="x86-64-v3").save(tmp_path / "m.ingot")
     message = call(*nehalem, tmp_path / "m.ingot", status=1).stderr
     assert "avx2" in message
