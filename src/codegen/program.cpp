@@ -98,10 +98,11 @@ class ProgramEmitter {
           continue;
         }
         const Expr expected = frame_.evaluate(symbol);
-        host_.fail_if(extent != expected,
-                      fmt::format("the dimension '{}' must have one size, but is {} and {}",
-                                  escape_message(symbol.str()), first->second, where),
-                      [&] { return Exprs{expected, extent}; });
+        host_.fail_if(
+            extent != expected,
+            fmt::format("the dimension '{}' must have one size, but is {} and {}",
+                        escape_message(symbol.symbol_name().value()), first->second, where),
+            [&] { return Exprs{expected, extent}; });
       }
     }
   }

@@ -1,6 +1,7 @@
 #include "graph/dim.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <numeric>
 
@@ -85,9 +86,16 @@ const Atom* lone_atom(const Dim& dim) {
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors.front().get() : nullptr;
 }
 
+// Models name dimensions such things as "past + 1", which must not read as that sum.
+std::string symbol_text(const std::string& name) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  const bool plain = std::ranges::all_of(name, is_plain) && name.find_first_of("0123456789") != 0;
+  return plain ? name : fmt::format("{:?}", name);
+}
+
 std::string atom_text(const Atom& atom) {
   constexpr std::string_view kNames[] = {"", "div", "min", "max"};
-  if (atom.kind == Atom::Kind::kSymbol) return atom.name;
+  if (atom.kind == Atom::Kind::kSymbol) return symbol_text(atom.name);
   return fmt::format("{}({}, {})", kNames[static_cast<int>(atom.kind)], atom.left.str(),
                      atom.right.str());
 }

@@ -49,6 +49,7 @@ class Dim {
   [[nodiscard]] bool mentions(const std::string& symbol) const;
   /// Its value if every symbol were `typical`: for heuristics only.
   [[nodiscard]] double estimate(double typical = 64) const;
+  /// Dims that differ have different texts.
   [[nodiscard]] std::string str() const;
 
   /// The value is offset() plus the sum of terms().
