@@ -31,6 +31,7 @@ Expr SymbolTable::evaluate(const Dim& dim, Ptr values, const Var* overflowed) co
     const Expr left = evaluate(atom.left, values, overflowed);
     const Expr right = evaluate(atom.right, values, overflowed);
     if (atom.kind == Dim::Atom::Kind::kFloorDiv) return floor_divide(left, right);
+    if (atom.kind == Dim::Atom::Kind::kBroadcast) return select(left == 1, right, left);
     return atom.kind == Dim::Atom::Kind::kMin ? min(left, right) : max(left, right);
   };
 

@@ -141,8 +141,7 @@ Dims Builder::broadcast_shapes(const Dims& a, const Dims& b) {
         fmt::format("the shapes {} and {} do not broadcast", shape_pattern(a), shape_pattern(b)),
         joined(a, b));
     if (may_stretch(x, y) && may_stretch(y, x)) {
-      // The larger of the two, unless one is 0.
-      extent = min(max(x, y), min(x, y) * INGOT_MAX_EXTENT);
+      extent = broadcast_extent(x, y);
     } else {
       extent = may_stretch(x, y) || y.constant() || is_capped(x, y) ? y : x;
     }

@@ -94,7 +94,7 @@ std::string symbol_text(const std::string& name) {
 }
 
 std::string atom_text(const Atom& atom) {
-  constexpr std::string_view kNames[] = {"", "div", "min", "max"};
+  constexpr std::string_view kNames[] = {"", "div", "min", "max", "broadcast"};
   if (atom.kind == Atom::Kind::kSymbol) return symbol_text(atom.name);
   return fmt::format("{}({}, {})", kNames[static_cast<int>(atom.kind)], atom.left.str(),
                      atom.right.str());
@@ -123,7 +123,7 @@ bool never_negative(const Dim& dim, int depth) {
       return never_negative(rest * atom.right + numerator * scale + atom.right - 1, depth - 1);
     }
     const bool left = never_negative(rest + atom.left * scale, depth - 1);
-    const bool either_will_do = (atom.kind == Atom::Kind::kMax) == (scale > 0);
+    const bool either_will_do = atom.kind == (scale > 0 ? Atom::Kind::kMax : Atom::Kind::kMin);
     return left == either_will_do ? left : never_negative(rest + atom.right * scale, depth - 1);
   }
   return false;
@@ -161,6 +161,14 @@ Dim floor_div_by_positive(const Dim& a, std::int64_t divisor) {
 Dim symmetric_atom(Atom::Kind kind, const Dim& a, const Dim& b, Bounds bounds) {
   const bool ordered = Dim::Less{}(a, b);
   return Dim::from_atom({kind, "", ordered ? b : a, ordered ? a : b, bounds});
+}
+
+// Whether `whole` is `part`, or was broadcast from it.
+bool absorbs(const Dim& whole, const Dim& part) {
+  if (whole == part) return true;
+  const Atom* atom = lone_atom(whole);
+  return atom != nullptr && whole.offset() == 0 && atom->kind == Atom::Kind::kBroadcast &&
+         (absorbs(atom->left, part) || absorbs(atom->right, part));
 }
 
 }  // namespace
@@ -347,6 +355,15 @@ Dim max(const Dim& a, const Dim& b) {
   const Bounds x = a.bounds();
   const Bounds y = b.bounds();
   return symmetric_atom(Atom::Kind::kMax, a, b, {std::max(x.min, y.min), std::max(x.max, y.max)});
+}
+
+Dim broadcast_extent(const Dim& a, const Dim& b) {
+  if (absorbs(a, b)) return a;
+  if (absorbs(b, a)) return b;
+  const Bounds x = a.bounds();
+  const Bounds y = b.bounds();
+  return symmetric_atom(Atom::Kind::kBroadcast, a, b,
+                        {std::min(x.min, y.min), std::max(x.max, y.max)});
 }
 
 Dim indicator_equal(const Dim& a, const Dim& b) {

@@ -77,7 +77,7 @@ class Dim {
 };
 
 struct Dim::Atom {
-  enum class Kind : std::uint8_t { kSymbol, kFloorDiv, kMin, kMax };
+  enum class Kind : std::uint8_t { kSymbol, kFloorDiv, kMin, kMax, kBroadcast };
 
   Kind kind = Kind::kSymbol;
   std::string name;  ///< Of a symbol.
@@ -93,6 +93,8 @@ Dim ceil_div(const Dim& a, const Dim& b);
 std::optional<Dim> exact_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
+/// The extent that two broadcast to: the one that is not 1, provided that they do broadcast.
+Dim broadcast_extent(const Dim& a, const Dim& b);
 /// 1 where a == b and 0 elsewhere.
 Dim indicator_equal(const Dim& a, const Dim& b);
 /// Whether a <= b can be proved.

@@ -1,5 +1,6 @@
 """Sizes that are known only at run time."""
 
+import numpy as np
 import pytest
 from compiler_cases import check, compiled, model
 
@@ -12,3 +13,18 @@ def test_a_name_that_reads_like_another_size_is_not_taken_for_it(name):
     }""")
     source.graph.input[3].type.tensor_type.shape.dim[0].dim_param = name
     check(compiled(source).run, source, {"a": 1, "b": 1, name: 40})
+
+
+def test_a_mask_of_another_free_size_can_be_added_in_every_layer():
+    layers = " ".join(f"s{i} = Add(x{i}, mask) x{i + 1} = Softmax(s{i})" for i in range(24))
+    source = model(f"(float[a] x0, float[b] mask) => (float[?] x24) {{ {layers} }}")
+    executable = compiled(source)
+    assert executable.report()["kernels"][-1]["output"] == "float32[broadcast(b, a)]"
+    pairs = [(9, 9), (9, 1), (1, 9), (1, 1), (0, 1), (1, 0)]
+    check(executable.run, source, *({"a": a, "b": b} for a, b in pairs))
+
+
+def test_long_axes_of_different_names_broadcast():
+    source = model("(bool[a] x, bool[b] v) => (bool[?] y) { y = And(x, v) }")
+    x = np.ones(2**23, bool)
+    assert np.array_equal(compiled(source).run({"x": x, "v": x})["y"], x)
