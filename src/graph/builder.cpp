@@ -283,9 +283,20 @@ void Builder::require(std::vector<Condition> any_of, const std::string& message,
   append(Require{std::move(any_of), message, std::move(arguments)}, {});
 }
 
-Dim Builder::checked_extent(const Dim& extent) {
+Dim Builder::not_negative(const Dim& extent) {
   require({at_most(0, extent)}, "an axis would have the negative size %d", {extent});
   return max(extent, 0);
+}
+
+Dim Builder::checked_extent(const Dim& extent) {
+  // A slice mentions its input's extent twice, so a chain of them doubles in length at each step.
+  constexpr std::size_t kLongest = 100;
+  Dim checked = not_negative(extent);
+  if (checked.length() <= kLongest) return checked;
+  require({at_most(checked, INGOT_MAX_EXTENT)}, "an axis of size %d is too large", {checked});
+  Dim symbol = symbols_->fresh();
+  append(ReadDims{}, {dim(checked)}).symbols = {symbol};
+  return symbol;
 }
 
 }  // namespace ingot::graph

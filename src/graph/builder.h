@@ -83,7 +83,8 @@ class Builder {
   /// In `message`, each "%d" stands for the next of `arguments`. Never put a model's text in it.
   void require(std::vector<Condition> any_of, const std::string& message, Dims arguments = {});
   /// Requires `0 <= extent` and returns a Dim that is known not to be negative. Every extent that
-  /// comes from a subtraction or from read_dims goes through this.
+  /// comes from a subtraction or from read_dims goes through this. One whose expression has
+  /// grown long comes back as a new symbol.
   Dim checked_extent(const Dim& extent);
 
   // Control flow. A callback builds a region with the builder that it is given, and returns the
@@ -105,6 +106,7 @@ class Builder {
  private:
   [[nodiscard]] Builder builder_for(Graph& region) const;
   Value* as_scalar(Value* x, DType dtype);
+  Dim not_negative(const Dim& extent);
   Value* stretch(Value* x, const Dims& shape);
   std::vector<Value*> index_operands(const Value* data, const std::vector<int>& axes,
                                      std::vector<Value*> indices, const Dims& shape);

@@ -64,7 +64,7 @@ Value* Builder::view(Value* x, View view, Dims shape) {
 
 Value* Builder::reshape(Value* x, Dims shape) {
   if (shape == x->shape) return x;
-  for (Dim& extent : shape) extent = checked_extent(extent);
+  for (Dim& extent : shape) extent = not_negative(extent);
   require({equal(product(x->shape), product(shape))},
           fmt::format("a tensor of shape {} cannot take the shape {}", shape_pattern(x->shape),
                       shape_pattern(shape)),

@@ -225,6 +225,15 @@ bool Dim::mentions(const std::string& symbol) const {
   return names.contains(symbol);
 }
 
+std::size_t Dim::length() const {
+  std::size_t count = 0;
+  for (const Term& term : terms_) {
+    for (const auto& factor : term.factors)
+      count += 1 + factor->left.length() + factor->right.length();
+  }
+  return count;
+}
+
 double Dim::estimate(double typical) const {
   auto sum = static_cast<double>(offset_);
   for (const Term& term : terms_) {

@@ -47,6 +47,8 @@ class Dim {
   /// Adds the names of the symbols that this mentions.
   void collect_symbols(std::set<std::string>& names) const;
   [[nodiscard]] bool mentions(const std::string& symbol) const;
+  /// How many atoms it has when written out.
+  [[nodiscard]] std::size_t length() const;
   /// Its value if every symbol were `typical`: for heuristics only.
   [[nodiscard]] double estimate(double typical = 64) const;
   /// Dims that differ have different texts.

@@ -28,3 +28,10 @@ def test_long_axes_of_different_names_broadcast():
     source = model("(bool[a] x, bool[b] v) => (bool[?] y) { y = And(x, v) }")
     x = np.ones(2**23, bool)
     assert np.array_equal(compiled(source).run({"x": x, "v": x})["y"], x)
+
+
+@pytest.mark.parametrize(("start", "end"), [(1, -1), (1, 2**62), (2, 500), (-500, -1)])
+def test_a_long_chain_of_slices_compiles(start, end):
+    layers = " ".join(f"s{i} = Slice(x{i}, a, b) x{i + 1} = Add(s{i}, s{i})" for i in range(24))
+    source = model(f"(float[n] x0) => (float[?] x24) {{ {layers} }}", a=[start], b=[end])
+    check(compiled(source).run, source, {"n": 3}, {"n": 100}, {"n": 700})
