@@ -24,13 +24,13 @@ class Planner {
     for (std::size_t index = 0; index < module.main.results.size(); ++index) {
       plan_.places[module.main.results[index]] = {Place::Kind::kOutput, index};
     }
-    visit(module.main);
+    visit(module.main, /*in_branch=*/false);
   }
 
   MemoryPlan take() { return std::move(plan_); }
 
  private:
-  void visit(const Graph& graph) {
+  void visit(const Graph& graph, bool in_branch) {
     std::unordered_set<const Value*> handed_on(graph.results.begin(), graph.results.end());
     std::unordered_map<const Value*, const Node*> last_use;
     for (const auto& node : graph.nodes) {
@@ -42,12 +42,17 @@ class Planner {
     std::unordered_map<const Node*, std::vector<const Value*>> dying;
     for (const auto& node : graph.nodes) {
       if (node->as<Constant>() != nullptr) continue;
-      for (const Graph& region : node->regions) visit(region);
+      for (const Graph& region : node->regions) {
+        visit(region, in_branch || node->as<If>() != nullptr);
+      }
       for (const auto& output : node->outputs) {
         const Value* value = output.get();
         const bool stays = !handed_on.contains(value);
         const Dim bytes = byte_size(*value);
-        const bool planned = stays && node->regions.empty() && only_mentions(bytes, known_early_);
+        // A branch may be there just to keep large inputs away from its tensors.
+        const bool early =
+            in_branch ? bytes.constant().has_value() : only_mentions(bytes, known_early_);
+        const bool planned = stays && node->regions.empty() && early;
         plan_.places.try_emplace(value,
                                  planned ? Place{Place::Kind::kSlot, take_slot(bytes)} : Place{});
         if (stays) dying[last_use.try_emplace(value, node.get()).first->second].push_back(value);

@@ -35,3 +35,18 @@ def test_a_long_chain_of_slices_compiles(start, end):
     layers = " ".join(f"s{i} = Slice(x{i}, a, b) x{i + 1} = Add(s{i}, s{i})" for i in range(24))
     source = model(f"(float[n] x0) => (float[?] x24) {{ {layers} }}", a=[start], b=[end])
     check(compiled(source).run, source, {"n": 3}, {"n": 100}, {"n": 700})
+
+
+def test_a_branch_that_is_not_taken_needs_no_memory():
+    source = model(
+        """(float[n] x) => (float[?] y) {
+            size = Shape(x) small = Less(size, ten)
+            y = If<then_branch = cubic () => (float[?] a) {
+                cube = Concat<axis = 0>(size, size, size)
+                e = Expand(x, cube) s = Softmax(e) a = ReduceSum<keepdims = 0>(s, axes)
+            }, else_branch = linear () => (float[?] b) { b = Neg(x) }>(small)
+        }""",
+        ten=[10],
+        axes=[0, 1],
+    )
+    check(compiled(source).run, source, {"n": 3}, {"n": 100_000})
