@@ -102,7 +102,10 @@ Executable CompileFlags::compile(const fs::path& model) const {
   if (!targets_.empty()) options.targets = targets_;
   CompileSettings settings = settings_;
   ProgressBar bar;
-  settings.progress = std::bind_front(&ProgressBar::show, &bar);
+  settings.progress = [&](std::string_view stage, double fraction) {
+    if (interruption_) interruption_();
+    bar.show(stage, fraction);
+  };
   return ingot::compile(model, options, settings);
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ingot/compile.h"
@@ -31,6 +33,9 @@ class CompileFlags {
   /// The same, but only for an ONNX model, whose targets need not run on this machine.
   [[nodiscard]] Executable compile(const std::filesystem::path& model) const;
 
+  /// `check` is called many times a second during a compilation, and stops it by throwing.
+  void set_interruption(std::function<void()> check) { interruption_ = std::move(check); }
+
   /// 0 for all.
   [[nodiscard]] int threads() const { return settings_.load.threads; }
 
@@ -38,6 +43,7 @@ class CompileFlags {
   CompileOptions options_;
   std::vector<std::string> targets_;
   CompileSettings settings_;
+  std::function<void()> interruption_;
   std::string compile_flag_;  ///< One that was given, if any was.
 };
 

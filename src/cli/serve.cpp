@@ -9,6 +9,7 @@
 #include "cli/compile_flags.h"
 #include "cli/output.h"
 #include "cli/program.h"
+#include "core/fail.h"
 #include "core/log.h"
 #include "server/repository/compiled_model.h"
 #include "server/server.h"
@@ -120,12 +121,21 @@ void catch_stop_signals() {
   action.sa_handler = [](int) { sem_post(&stop_requested); };
   action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-  // A log whose reader has gone must not end the server.
-  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool stop_is_requested() {
+  int count = 0;
+  sem_getvalue(&stop_requested, &count);
+  return count > 0;
+}
+
+void throw_if_stop_requested() {
+  if (stop_is_requested()) fail(Code::kCancelled, "stopped while loading the models");
 }
 
 void listen_until_stopped(server::HttpServer& http) {
-  catch_stop_signals();
+  // A log whose reader has gone must not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
   http.start();
   // At any log level, since with port 0 nothing else tells the address.
   fmt::print(stderr, "Serving at {} ({})\n", http.url(),
@@ -140,11 +150,17 @@ void serve(Arguments& arguments) {
   const std::vector<ModelFile> models = parse_models(arguments.models);
   arguments.http.exit_timeout = std::chrono::seconds(arguments.exit_timeout_seconds);
 
+  // From the start: dying of a signal could strand a half-written entry in the cache, and as a
+  // container's first process the server would not die of it at all.
+  catch_stop_signals();
+  arguments.flags.set_interruption(throw_if_stop_requested);
+
   server::Server server(arguments.flags.threads());
   server::HttpServer* http = arguments.dry_run ? nullptr : &server.bind_http(arguments.http);
   for (const auto& [name, path] : models) {
     const Executable executable =
         arguments.flags.open(path, /*allow_foreign=*/false, server::load_private_copy);
+    throw_if_stop_requested();
     const std::string summary = describe(*server.add(name, executable, arguments.queue));
     if (arguments.dry_run) {
       fmt::print("{}\n", summary);
@@ -163,7 +179,13 @@ int run(int argc, char** argv) {
     for (const char* flag : kFlagsWithoutEffect) {
       if (app.count(flag) > 0) log::warning("{} has no effect in this version", flag);
     }
-    serve(arguments);
+    try {
+      serve(arguments);
+    } catch (const Error& error) {
+      // A server is meant to be stopped, while a dry run has then failed to do its job.
+      if (error.code() != Code::kCancelled || !stop_is_requested() || arguments.dry_run) throw;
+      log::info("{}", error.what());
+    }
   });
 }
 

@@ -84,6 +84,17 @@ def test_an_interrupt_ends_the_compiler_and_leaves_nothing(folder, command, stat
     assert {path.name for path in folder.iterdir()} == {"m.onnx", ".lock"}
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("flag", "status"), [("--http-port=0", 0), ("--dry-run", 1)])
+def test_stopping_a_server_that_is_loading_leaves_nothing(folder, number, flag, status):
+    process, compiler = start_compiling(INGOT, "serve", "m.onnx", flag)
+    process.send_signal(number)
+    assert "stopped while loading" in process.communicate(timeout=60)[1]
+    assert process.returncode == status
+    assert compiler not in living_compilers()
+    assert {path.name for path in folder.iterdir()} == {"m.onnx", ".lock"}
+
+
 def test_a_killed_compiler_is_an_error_and_the_next_try_works(folder):
     process, compiler = start_compiling(INGOT, "compile", "m.onnx")
     os.kill(compiler, signal.SIGKILL)
