@@ -42,6 +42,15 @@ void add_inputs(CLI::App& command, const char* help, Arguments& arguments) {
       });
 }
 
+/// An empty path, as an unset shell variable gives, must not pass for no flag at all.
+void add_output(CLI::App& command, const char* form, const char* help, Arguments& arguments) {
+  command.add_option("-o,--output", arguments.output, help)
+      ->type_name(form)
+      ->check([](const std::string& text) {
+        return std::string(text.empty() ? "expected a path, got ''" : "");
+      });
+}
+
 void compile_command(const Arguments& arguments) {
   const fs::path model = arguments.model;
   const fs::path output = arguments.output.empty() ? model.filename().replace_extension(".ingot")
@@ -74,13 +83,12 @@ int dispatch(int argc, char** argv) {
 
   CLI::App& compile = add_command(app, "compile", "Compile a model to an .ingot file", arguments);
   compile.get_option("MODEL")->description("An .onnx file");
-  compile.add_option("-o,--output", arguments.output, "Write FILE instead of ./<model>.ingot")
-      ->type_name("FILE");
+  add_output(compile, "FILE", "Write FILE instead of ./<model>.ingot", arguments);
   arguments.flags.add_target_to(compile);
 
   CLI::App& run = add_command(app, "run", "Run a model once", arguments);
   add_inputs(run, "The model's inputs", arguments);
-  run.add_option("-o,--output", arguments.output, "Write DIR/<output>.npy")->type_name("DIR");
+  add_output(run, "DIR", "Write DIR/<output>.npy", arguments);
 
   CLI::App& inspect =
       add_command(app, "inspect",
@@ -92,10 +100,13 @@ int dispatch(int argc, char** argv) {
   bench.add_flag("--json", arguments.json, "Print JSON");
 
   app.add_subcommand("serve", "Serve models over HTTP");
+  // Only now, or the commands would inherit it. An unknown command is then ours to report.
+  app.prefix_command();
 
   return run_program(app, argc, argv, [&] {
-    if (app.get_subcommands().empty()) {
-      throw CLI::ValidationError("expected a command: compile, run, inspect, bench or serve");
+    if (const auto unknown = app.remaining(); !unknown.empty() || app.get_subcommands().empty()) {
+      throw CLI::ValidationError("expected a command: compile, run, inspect, bench or serve" +
+                                 (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
     }
     if (compile.parsed()) {
       compile_command(arguments);

@@ -44,7 +44,8 @@ bool is_placeholder(const std::string& name) {
 std::vector<Extent> declared_shape(const InputDef& input, const Shape* given) {
   if (!input.shape && given == nullptr) {
     fail(Code::kInvalidArgument,
-         "input '{}' declares no shape, not even a rank. Give it one, with -1 for a free axis",
+         "input '{}' declares no shape, not even a rank. Give it one with `shapes` or --shape, "
+         "with -1 for a free axis",
          input.name);
   }
   std::vector<Extent> shape = input.shape ? *input.shape : std::vector<Extent>(given->size());

@@ -10,7 +10,7 @@ import pytest
 
 import ingot
 from models import miniatures, reference
-from programs import INGOT, call, save_model
+from programs import INGOT, INGOT_RUN, call, save_model
 
 SCALE = "(float[batch, n] x, float k) => (float[batch, n] y) { y = Mul(x, k) }"
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -126,6 +126,9 @@ def test_progress_shows_on_a_terminal():
         ("compile .", 1, "Is a directory"),
         ("compile x.npy", 1, "not an ONNX model"),
         ("compile m.onnx -o absent/m.ingot", 1, "cannot write 'absent/m.ingot'"),
+        ("comple m.onnx", 2, "bench or serve; got 'comple'"),
+        ("inspect m.onnx --jsno", 2, "--jsno"),
+        ("inspect m.onnx extra", 2, "extra"),
         ("compile m.onnx --option speed=11", 1, "speed"),
         ("run m.onnx --input x=x.npy", 1, "missing input 'k'"),
         ("run m.onnx --input x=x.npy k=x.npy", 1, "input 'k': expected rank 0"),
@@ -135,6 +138,17 @@ def test_mistakes_are_named(arguments, status, message):
     result = call(INGOT, *arguments.split(), status=status)
     assert message in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize("command", [(INGOT, "compile"), (INGOT, "run"), (INGOT_RUN,)])
+def test_an_empty_output_path_is_refused(command):
+    assert "expected a path, got ''" in call(*command, "m.onnx", "-o", "", status=2).stderr
+
+
+def test_an_input_without_a_rank_points_to_the_flag_that_gives_one():
+    save_model("r.onnx", "(float[] x) => (float[] y) { y = Relu(x) }")
+    assert "--shape" in call(INGOT, "inspect", "r.onnx", status=1).stderr
+    assert inspect("r.onnx", "--shape", "x=2,3")["outputs"][0]["shape"] == [2, 3]
 
 
 def test_a_wrong_thread_count_in_the_environment_is_named():

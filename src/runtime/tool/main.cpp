@@ -96,6 +96,7 @@ std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
         break;
       }
       case 'o':
+        if (optarg[0] == '\0') return wrong_call("expected a path, got", optarg);
         arguments.folder = optarg;
         break;
       case 'r':
