@@ -2,9 +2,12 @@
 
 #include <lld/Common/Driver.h>
 #include <llvm/Object/ELFObjectFile.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
 #include <llvm/Support/MemoryBuffer.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
 
 #include "core/fail.h"
 
@@ -13,29 +16,30 @@ LLD_HAS_DRIVER(elf)
 namespace ingot::codegen {
 namespace {
 
-// lld reads and writes only files.
+// lld reads and writes only files. These are in no folder, so a killed compiler leaves nothing.
 class TemporaryFile {
  public:
-  explicit TemporaryFile(std::string_view contents = {}) {
-    int descriptor = -1;
-    std::error_code error = llvm::sys::fs::createTemporaryFile("ingot", "o", descriptor, path_);
-    if (!error) {
-      remover_.setFile(path_);
-      llvm::raw_fd_ostream file(descriptor, /*shouldClose=*/true);
-      file << contents;
-      file.close();
-      error = file.error();
-      file.clear_error();
-    }
-    if (error)
-      fail(Code::kUnavailable, "cannot write to the temporary folder: {}", error.message());
+  explicit TemporaryFile(std::string_view contents = {})
+      : descriptor_(memfd_create("ingot", MFD_CLOEXEC)),
+        path_(fmt::format("/proc/self/fd/{}", descriptor_)) {
+    if (descriptor_ < 0) fail(Code::kUnavailable, "cannot link: {}", std::strerror(errno));
+    llvm::raw_fd_ostream file(descriptor_, /*shouldClose=*/false);
+    file << contents;
+    file.flush();
+    const std::error_code error = file.error();
+    file.clear_error();
+    if (error) fail(Code::kUnavailable, "cannot link: {}", error.message());
   }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { close(descriptor_); }
 
-  const char* path() { return path_.c_str(); }
+  [[nodiscard]] const char* path() const { return path_.c_str(); }
+  [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
-  llvm::SmallString<0> path_;
-  llvm::FileRemover remover_;
+  int descriptor_;
+  std::string path_;
 };
 
 // The runtime maps the file as it is, read-only. Returns the entry's offset.
@@ -65,10 +69,17 @@ Image link(std::string_view object, std::string_view entry) {
   const std::string entry_flag = fmt::format("--entry={}", entry);
   std::string log;
   llvm::raw_string_ostream messages(log);
+  // lld would write a named output beside its path and rename it, so it gets standard output.
+  const int standard_output = dup(STDOUT_FILENO);
+  if (standard_output < 0) fail(Code::kUnavailable, "cannot link: {}", std::strerror(errno));
+  dup2(output.descriptor(), STDOUT_FILENO);
   const lld::Result result =
       lld::lldMain({"ld.lld", "-shared", "--no-undefined", "--no-rosegment", "-znorelro",
-                    "--threads=1", entry_flag.c_str(), input.path(), "-o", output.path()},
+                    "--threads=1", entry_flag.c_str(), input.path(), "-o", "-"},
                    messages, messages, {{lld::Gnu, &lld::elf::link}});
+  llvm::outs().flush();
+  dup2(standard_output, STDOUT_FILENO);
+  close(standard_output);
   const auto bytes = llvm::MemoryBuffer::getFile(output.path());
   if (result.retCode != 0 || !bytes) fail(Code::kInternal, "linking failed: {}", log);
   return {(*bytes)->getBuffer().str(), check_mappable(**bytes)};

@@ -95,6 +95,12 @@ def test_stopping_a_server_that_is_loading_leaves_nothing(folder, number, flag, 
     assert {path.name for path in folder.iterdir()} == {"m.onnx", ".lock"}
 
 
+def test_compiling_needs_no_temporary_folder(folder, monkeypatch):
+    """What it never makes there, it cannot leave behind when it is killed."""
+    monkeypatch.setenv("TMPDIR", str(folder / "absent"))
+    assert call(INGOT, "compile", "m.onnx").stderr == ""
+
+
 def test_a_killed_compiler_is_an_error_and_the_next_try_works(folder):
     process, compiler = start_compiling(INGOT, "compile", "m.onnx")
     os.kill(compiler, signal.SIGKILL)
