@@ -87,8 +87,8 @@ std::vector<int> Access::memory_order(const Dims& shape) const {
   std::vector<int> moving = places;
   // Large, so that an extent divided down by a network's strides still counts for more than 1.
   constexpr double kTypicalExtent = 1024;
-  std::ranges::stable_sort(moving, std::greater<>(), [&](int axis) {
-    return std::abs(strides[axis].estimate(kTypicalExtent));
+  std::ranges::sort(moving, {}, [&](int axis) {
+    return std::pair(-std::abs(strides[axis].estimate(kTypicalExtent)), axis);
   });
   for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = moving[i];
   return order;

@@ -51,7 +51,9 @@ std::string fill_in(const std::string& message, const Dims& arguments) {
   std::string text;
   std::size_t next = 0;
   for (std::size_t i = 0; i < message.size(); ++i) {
-    if (message[i] == '%' && message[++i] == 'd') {
+    const bool escaped = message[i] == '%';
+    if (escaped) ++i;
+    if (escaped && message[i] == 'd') {
       text += arguments.at(next++).str();
     } else {
       text += message[i];
@@ -181,8 +183,8 @@ Value* Builder::matmul(Value* a, Value* b) {
   const DType dtype = a->dtype;
   const Dims left = a->shape;
   const Dims right = b->shape;
-  const Dim depth = left.back();
-  const Dim right_depth = right[right.size() == 1 ? 0 : right.size() - 2];
+  const Dim& depth = left.back();
+  const Dim& right_depth = right[right.size() == 1 ? 0 : right.size() - 2];
   require({equal(depth, right_depth)},
           "the left matrix has %d columns, but the right one has %d rows", {depth, right_depth});
   const Dim k = right_depth.constant() ? right_depth : depth;

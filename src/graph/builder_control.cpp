@@ -96,6 +96,7 @@ std::vector<Value*> Builder::loop(Value* limit, Value* condition,
                                 as_scalar(condition, DType::kBool)};
   inputs.insert(inputs.end(), carried.begin(), carried.end());
   std::vector<Type> types;
+  types.reserve(carried.size());
   for (const Value* value : carried) types.push_back(value->type());
 
   Dims varying;
@@ -132,6 +133,7 @@ std::vector<Value*> Builder::loop(Value* limit, Value* condition,
   }
   node.regions.push_back(std::move(region));
   std::vector<Value*> outputs;
+  outputs.reserve(types.size());
   for (Type& type : types) outputs.push_back(node.add_output(std::move(type)));
   return outputs;
 }

@@ -13,6 +13,7 @@ namespace {
 template <typename Range, typename Text>
 std::string list(const Range& items, const Text& text) {
   std::vector<std::string> texts;
+  texts.reserve(items.size());
   for (const auto& item : items) texts.push_back(text(item));
   return fmt::to_string(fmt::join(texts, ", "));
 }

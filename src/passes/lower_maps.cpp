@@ -14,9 +14,9 @@ namespace {
 constexpr std::size_t kMaxTerms = 96;
 
 Body position(Access access, DType dtype) {
-  const Body body{{{.kind = Term::Kind::kPosition,
-                    .dtype = DType::kInt64,
-                    .operand = {nullptr, std::move(access)}}}};
+  Body body{{{.kind = Term::Kind::kPosition,
+              .dtype = DType::kInt64,
+              .operand = {nullptr, std::move(access)}}}};
   if (dtype == DType::kInt64) return body;
   return Body::combine({.kind = Term::Kind::kApply, .dtype = dtype, .fn = Fn::kCast}, {body});
 }

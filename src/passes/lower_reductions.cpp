@@ -19,6 +19,15 @@ bool worth_splitting(const Dims& kept, const Dims& reduced) {
   return always_at_most(product(kept), kFewResults) && !always_at_most(product(reduced), kShort);
 }
 
+// `order` with `axes` moved to its end, and otherwise as it is.
+std::vector<int> with_last(const std::vector<int>& axes, const std::vector<int>& order) {
+  std::vector<int> front;
+  std::vector<int> back;
+  for (const int axis : order) (std::ranges::count(axes, axis) > 0 ? back : front).push_back(axis);
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
 // Reduces the trailing axes of `x` to parts, and returns those as a tensor [kept..., parts].
 Lazy reduce_to_parts(KernelWriter& out, Fn combine, Lazy x, const Dims& kept, Dims reduced) {
   if (auto flat = x.body.reshaped(x.shape, joined(kept, {product(reduced)}))) {
@@ -39,9 +48,7 @@ Lazy reduce_to_parts(KernelWriter& out, Fn combine, Lazy x, const Dims& kept, Di
 
 template <typename Op>
 Lazy lower_rows(Op op, int axis, const Lowering& at) {
-  std::vector<int> order = at.inputs[0].best_order();
-  std::erase(order, axis);
-  order.push_back(axis);
+  const std::vector<int> order = with_last({axis}, at.inputs[0].best_order());
   const Lazy x = at.inputs[0].transposed(order);
   Value* buffer = at.out.anchored({at.type().dtype, x.shape}, RowAnchor{op, x.body}, {x});
   return Lazy::stored(buffer, at.type().shape, order);
@@ -50,9 +57,7 @@ Lazy lower_rows(Op op, int axis, const Lowering& at) {
 }  // namespace
 
 Lazy lower_op(const Reduce& op, const Lowering& at) {
-  std::vector<int> order = at.inputs[0].best_order();
-  std::ranges::stable_partition(order,
-                                [&](int axis) { return !std::ranges::count(op.axes, axis); });
+  const std::vector<int> order = with_last(op.axes, at.inputs[0].best_order());
   Lazy x = at.inputs[0].transposed(order);
   const auto first_reduced = x.shape.end() - std::ssize(op.axes);
   const Dims kept(x.shape.begin(), first_reduced);

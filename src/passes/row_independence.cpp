@@ -102,7 +102,7 @@ class RowTracker {
   }
 
   [[nodiscard]] Tracked through_reshape(const Value* from, const Value* to) const {
-    const Tracked rows = rows_of(from);
+    Tracked rows = rows_of(from);
     const auto axis = batch_axis(to);
     if (!rows || !axis) return rows;
     const Dim inner = rows->inner.value_or(exact_div(from->shape[rows->axis], batch_).value());

@@ -21,8 +21,9 @@ bool host_has_feature(std::string_view name) {
 // The builtin takes only a literal.
 #define INGOT_FEATURE(literal) Feature{literal, __builtin_cpu_supports(literal) != 0}
   const Feature features[] = {
-      {"cx16", __builtin_cpu_supports("cmpxchg16b") != 0},
-      {"sahf", __builtin_cpu_supports("lahf_lm") != 0},
+      // Clang has no names for these two, which no target needs without the rest of this level.
+      {"cx16", __builtin_cpu_supports("x86-64-v2") != 0},
+      {"sahf", __builtin_cpu_supports("x86-64-v2") != 0},
       INGOT_FEATURE("popcnt"),
       INGOT_FEATURE("sse3"),
       INGOT_FEATURE("sse4.1"),

@@ -100,10 +100,8 @@ class OutputRow {
   }
 
   [[nodiscard]] std::vector<Var> new_totals(int count) const {
-    const Expr identity(graph::identity_of(anchor_.combine, patches_.x.buffer->dtype));
-    std::vector<Var> totals;
-    for (int i = 0; i < count; ++i) totals.emplace_back(splat(identity, lanes_));
-    return totals;
+    return accumulators(count, graph::identity_of(anchor_.combine, patches_.x.buffer->dtype),
+                        lanes_);
   }
 
   void add(const Var& total, Expr x, const std::optional<Expr>& weight) const {

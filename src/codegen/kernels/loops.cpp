@@ -70,12 +70,17 @@ void vector_group_loop(Expr begin, Expr end, int lanes, int vectors, bool exactl
               [&](Expr first, const Lanes& active) { body(first, 1, active); });
 }
 
+std::vector<Var> accumulators(int count, const graph::Scalar& value, int lanes) {
+  std::vector<Var> variables;
+  while (variables.size() < count) variables.emplace_back(splat(Expr(value), lanes));
+  return variables;
+}
+
 Expr reduce_vectors(const graph::Scalar& identity, const std::function<Expr(Expr, Expr)>& step,
                     int lanes, const std::function<void(const GroupBody&)>& loops,
                     const std::function<Expr(Expr, const Lanes&)>& value) {
-  const Expr nothing = splat(Expr(identity), lanes);
-  std::vector<Var> totals;
-  for (int chain = 0; chain < kChains; ++chain) totals.emplace_back(nothing);
+  const Expr nothing(identity);
+  const std::vector<Var> totals = accumulators(kChains, identity, lanes);
   loops([&](Expr first, int vectors, const Lanes& active) {
     for (int chain = 0; chain < vectors; ++chain) {
       const Expr next = value(first + chain * lanes, active);

@@ -34,6 +34,9 @@ using GroupBody = std::function<void(Expr first, int vectors, const Lanes&)>;
 void vector_group_loop(Expr begin, Expr end, int lanes, int vectors, bool exactly,
                        const GroupBody& body);
 
+/// `count` separate vectors of `lanes`, each starting as `value`.
+std::vector<Var> accumulators(int count, const graph::Scalar& value, int lanes);
+
 /// How many vectors a reduction keeps in flight, to hide the latency of each step.
 inline constexpr int kChains = 4;
 

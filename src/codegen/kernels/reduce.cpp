@@ -75,10 +75,7 @@ void reduce_across_lanes(StageContext& context, const ReduceAnchor& anchor) {
       const Expr start = position[axis] * group;
       const Expr stop = min(start + group, task(stage.shape[axis]));
       const auto columns = [&](Expr first, int vectors, const Lanes& active) {
-        std::vector<Var> totals;
-        for (int v = 0; v < vectors; ++v) {
-          totals.emplace_back(splat(Expr(graph::identity_of(anchor.combine, dtype)), lanes));
-        }
+        const auto totals = accumulators(vectors, graph::identity_of(anchor.combine, dtype), lanes);
         nested_loops(reduced_ranges(task, stage, anchor, position), [&](const Exprs& reduced) {
           for (int v = 0; v < vectors; ++v) {
             position[axis] = first + v * lanes;

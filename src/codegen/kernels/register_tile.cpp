@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/kernels/loops.h"
+
 namespace ingot::codegen {
 namespace {
 
@@ -26,10 +28,11 @@ PanelSlice::PanelSlice(const Tiling& how, Ptr first, Expr depth, Expr tiles)
       ahead_step((bytes_per_turn(how) / prefetches_per_turn(how) + tiles - 1) / tiles) {}
 
 RegisterTile::RegisterTile(const PanelSlice& slice, int height)
-    : slice_(slice), tiling_(slice.tiling), height_(height), right_(slice.start) {
-  const Expr zero = splat(convert(0, tiling_.dtype), tiling_.lanes);
-  for (int i = 0; i < height * tiling_.vectors; ++i) sums_.emplace_back(zero);
-}
+    : slice_(slice),
+      tiling_(slice.tiling),
+      height_(height),
+      sums_(accumulators(height * tiling_.vectors, graph::Scalar{tiling_.dtype}, tiling_.lanes)),
+      right_(slice.start) {}
 
 void RegisterTile::load(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
@@ -47,6 +50,7 @@ void RegisterTile::multiply(const std::function<Ptr(int)>& row_start, Expr lengt
   const int lanes = tiling_.lanes;
   const Ptr right = right_.get();
   std::vector<Ptr> rows;
+  rows.reserve(height_);
   for (int row = 0; row < height_; ++row) rows.push_back(row_start(row));
 
   const auto step = [&](Expr k) {
