@@ -91,6 +91,15 @@ typedef struct ingot_output {
   int64_t dims[INGOT_MAX_RANK];
 } ingot_output;
 
+#define INGOT_WHOLE_CALL (-1)
+
+/* `mark` is called on the caller's thread before and after each execution of a kernel, which is
+ * numbered as in the compile report, and with INGOT_WHOLE_CALL around them all. */
+typedef struct ingot_profiler {
+  void (*mark)(void* context, intptr_t kernel, intptr_t finished);
+  void* context;
+} ingot_profiler;
+
 typedef struct ingot_run_options {
   size_t size;
   /* Storing a nonzero value here ends the call with INGOT_CANCELLED. */
@@ -101,6 +110,7 @@ typedef struct ingot_run_options {
   void* (*allocate_output)(void* context, size_t index, const ingot_output* output);
   void* context;
   intptr_t threads; /* lowers the executable's limit for this call; 0 leaves it */
+  const ingot_profiler* profiler;
 } ingot_run_options;
 
 /* Takes tensors in the order of the specs. After a failure there is nothing new to free, the

@@ -4,7 +4,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 # Link it instead of their archives. It is never unloaded, as the pool's threads run its code.
 add_library(ingot SHARED
   cache.cpp child_process.cpp compile.cpp compiler_process.cpp digest.cpp executable.cpp file.cpp
-  package.cpp progress_bar.cpp source.cpp
+  package.cpp profile.cpp progress_bar.cpp source.cpp
   $<TARGET_OBJECTS:ingot_core> $<TARGET_OBJECTS:ingot_runtime>)
 foreach(folder core runtime engine)
   ingot_export_headers(ingot ${folder})
@@ -12,6 +12,7 @@ endforeach()
 set_source_files_properties(package.cpp PROPERTIES
   COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ingot PUBLIC fmt::fmt PRIVATE ingot_onnx_reader OpenSSL::Crypto)
+target_link_libraries(ingot PRIVATE nlohmann_json::nlohmann_json)
 target_link_options(ingot PRIVATE
   LINKER:--no-undefined LINKER:-z,nodelete LINKER:-Bsymbolic-functions
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -118,6 +118,7 @@ class Call : public ingot_abi_call {
                   return self(call).place_output(static_cast<std::size_t>(index), dims);
                 },
             .fail = report_failure,
+            .profile = options.profiler != nullptr ? mark : nullptr,
             .math = apply_math},
         executable_(executable),
         options_(options),
@@ -136,7 +137,9 @@ class Call : public ingot_abi_call {
     inputs = records;
     std::fill_n(output_states_, output_count, kPending);
 
+    if (profile != nullptr) mark(this, INGOT_WHOLE_CALL, 0);
     executable_.program(this);
+    if (profile != nullptr) mark(this, INGOT_WHOLE_CALL, 1);
 
     for (std::size_t i = 0; i < output_count; ++i) {
       if (output_states_[i] == kPending && claim_failure(INGOT_INTERNAL)) {
@@ -157,6 +160,11 @@ class Call : public ingot_abi_call {
   enum OutputState : std::uint8_t { kPending, kInBuffer, kFromCallback, kAllocated };
 
   static Call& self(ingot_abi_call* call) { return *static_cast<Call*>(call); }
+
+  static void mark(ingot_abi_call* call, std::intptr_t kernel, std::intptr_t finished) {
+    const ingot_profiler& profiler = *self(call).options_.profiler;
+    profiler.mark(profiler.context, kernel, finished);
+  }
 
   /// True for the first to fail, who then writes the message. Tasks may race for it.
   bool claim_failure(std::intptr_t failure) {
@@ -250,6 +258,9 @@ ingot_status run(const ingot_executable& executable, std::span<const ingot_input
   }
   ingot_run_options options{};
   INGOT_TRY(read_options(given_options, options));
+  if (options.profiler != nullptr && options.profiler->mark == nullptr) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "options: the profiler's `mark` is null");
+  }
   if (inputs.size() != executable.inputs.size()) {
     return wrong_count("input", executable.inputs, inputs.size());
   }
