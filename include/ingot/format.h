@@ -45,7 +45,10 @@ typedef enum ingot_section_kind {
   INGOT_SECTION_PROGRAMS = 6, /* ingot_file_program[] */
   INGOT_SECTION_TENSORS = 7,  /* ingot_file_tensor[] */
   INGOT_SECTION_DIMS = 8,     /* ingot_file_dim[] */
-  INGOT_SECTION_REPORT = 9    /* JSON, which the runtime never parses */
+  INGOT_SECTION_REPORT = 9,   /* JSON, which the runtime never parses */
+  /* Only in a file that a session exported: what it was made for, as pairs of NUL-terminated
+   * strings, a key and then its value. The runtime never reads it. */
+  INGOT_SECTION_SESSION = 10
 } ingot_section_kind;
 
 /* The table is in file order, and its first section is at offset 0. */

@@ -155,6 +155,7 @@ void write_container(const std::filesystem::path& path, const Contents& contents
   }
   Metadata(contents).write(out);
   out.add(INGOT_SECTION_REPORT, contents.report);
+  if (!contents.session_record.empty()) out.add(INGOT_SECTION_SESSION, contents.session_record);
   out.finish();
 } catch (const std::ios::failure&) {
   fail(Code::kUnavailable, "cannot write the executable to {}: {}", path.string(),

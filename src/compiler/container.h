@@ -16,6 +16,7 @@ struct Contents {
   std::string source_digest;
   std::optional<std::string> batching_obstacle;
   std::string report;
+  std::string session_record;  ///< Empty for none.
 };
 
 /// Writes the format of ingot/format.h. Equal contents give equal bytes.

@@ -75,7 +75,8 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
   };
 
   progress({"reading the model", 0});
-  graph::Module module = onnx::import_model(request.model, request.origin, request.options);
+  graph::Module module =
+      onnx::import_model(request.model, request.origin, request.options, request.anchors);
   observer("import", module);
 
   progress({"optimising", 0.1});
@@ -97,7 +98,7 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
 
   progress({"packing the weights", 0.85});
   write_container(request.output, {module, variants, request.source_digest, batching_obstacle,
-                                   make_report(module, plan, variants)});
+                                   make_report(module, plan, variants), request.session_record});
 }
 
 }  // namespace ingot::compiler

@@ -54,7 +54,9 @@ std::string encode(const CompileRequest& request) {
                {"output", request.output.string()},
                {"dump_ir", request.dump_ir.string()},
                {"source_digest", request.source_digest},
-               {"options", options_to_json(request.options)}});
+               {"options", options_to_json(request.options)},
+               {"anchors", request.anchors},
+               {"session_record", request.session_record}});
 }
 
 CompileRequest decode_request(std::string_view bytes) {
@@ -64,7 +66,9 @@ CompileRequest decode_request(std::string_view bytes) {
           .output = json.at("output").get<std::string>(),
           .dump_ir = json.at("dump_ir").get<std::string>(),
           .source_digest = json.at("source_digest").get<std::string>(),
-          .options = options_from_json(json.at("options"))};
+          .options = options_from_json(json.at("options")),
+          .anchors = json.at("anchors").get<std::vector<std::string>>(),
+          .session_record = json.at("session_record").get<std::string>()};
 }
 
 std::string encode(const CompileEvent& event) {

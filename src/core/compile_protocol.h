@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "ingot/compile_options.h"
 #include "ingot/error.h"
@@ -27,6 +28,10 @@ struct CompileRequest {
   std::string source_digest;
   /// With "host" already replaced by a real target.
   CompileOptions options;
+  /// Tensors to return instead of the model's outputs; empty for those.
+  std::vector<std::string> anchors;
+  /// The executable's session section; empty for none.
+  std::string session_record;
 };
 
 struct CompileProgress {

@@ -1,5 +1,3 @@
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-
 # libingot holds the process's only copy of core and of the runtime, and so of the log and the pool.
 # Link it instead of their archives. It is never unloaded, as the pool's threads run its code.
 add_library(ingot SHARED
@@ -11,9 +9,15 @@ foreach(folder core runtime engine)
 endforeach()
 set_source_files_properties(package.cpp PROPERTIES
   COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ingot PUBLIC fmt::fmt PRIVATE ingot_onnx_reader OpenSSL::Crypto)
+target_link_libraries(ingot PUBLIC fmt::fmt PRIVATE ingot_onnx_reader)
 target_link_libraries(ingot PRIVATE nlohmann_json::nlohmann_json)
 target_link_options(ingot PRIVATE
   LINKER:--no-undefined LINKER:-z,nodelete LINKER:-Bsymbolic-functions
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_sources(ingot PRIVATE
+  cache_folder.cpp compiler_build.cpp model_fingerprint.cpp session_build.cpp session_record.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(ingot PRIVATE digest_avx2.cpp)
+  set_source_files_properties(digest_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
+endif()
 ingot_package(ingot)

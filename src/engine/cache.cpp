@@ -1,117 +1,73 @@
 #include "engine/cache.h"
 
-#include <cerrno>
-#include <chrono>
-#include <cstdlib>
-#include <thread>
-
-#include "core/compile_protocol.h"
 #include "core/fail.h"
 #include "core/log.h"
-#include "engine/compiler_process.h"
+#include "engine/compiler_build.h"
 #include "engine/digest.h"
 #include "engine/opener.h"
-#include "engine/package.h"
 #include "runtime/executable.h"
 
 namespace ingot {
-namespace {
 
-namespace fs = std::filesystem;
-
-fs::path path_in_environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
-fs::path default_folder() {
-  if (fs::path folder = path_in_environment("INGOT_CACHE_DIR"); !folder.empty()) return folder;
-  // The XDG specification has relative paths ignored.
-  if (const fs::path xdg = path_in_environment("XDG_CACHE_HOME"); xdg.is_absolute()) {
-    return xdg / "ingot";
-  }
-  const fs::path home = path_in_environment("HOME");
-  return home.empty() ? home : home / ".cache" / "ingot";
-}
-
-}  // namespace
-
-// A claim is a lock on one byte, chosen by the key, of one empty file that all entries share.
-CacheClaim::CacheClaim(const fs::path& folder, const std::string& key,
-                       const std::function<void()>& waiting)
-    : position_(std::stoll(key.substr(0, 15), nullptr, 16)) {
-  // Where locking fails, so does storing, which warns; or at worst the work is done twice.
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  const fs::path path = folder / ".lock";
-  const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor < 0) return;
-  file_.emplace(descriptor, path.string());
-  while (!set_lock(F_WRLCK) && (errno == EAGAIN || errno == EACCES)) {
-    waiting();
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
-
-CacheClaim::~CacheClaim() {
-  // Closing is not enough if the application has forked meanwhile.
-  if (file_) set_lock(F_UNLCK);
-}
-
-bool CacheClaim::set_lock(short type) {
-  struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = position_, .l_len = 1};
-  return fcntl(file_->descriptor(), F_OFD_SETLK, &lock) == 0;
-}
-
-std::optional<Cache> Cache::open(const CompileOptions& options, const CompileSettings& settings) {
+std::optional<Cache> Cache::open(std::vector<std::string> recipe, const CompileSettings& settings) {
   if (!settings.cache) return {};
-  fs::path folder = settings.cache_dir.empty() ? default_folder() : settings.cache_dir;
-  if (folder.empty()) {
+  CacheFolder folder(settings.cache_dir.empty() ? CacheFolder::default_path() : settings.cache_dir);
+  if (folder.path().empty()) {
     log::warning("there is no folder for the cache, as HOME is not set. Set INGOT_CACHE_DIR.");
     return {};
   }
-  return Cache(std::move(folder), digest_parts({encode(options), build_id(compiler_path())}),
-               settings.load);
+  recipe.push_back(compiler_build());
+  return Cache(std::move(folder), digest_parts(recipe), settings.load);
 }
 
 std::string Cache::key(const std::string& source_digest) const {
   return digest_parts({source_digest, recipe_});
 }
 
-fs::path Cache::path(const std::string& source_digest) const {
-  return folder_ / (key(source_digest) + ".ingot");
+void Cache::warn_once(std::string_view consequence, std::string_view cause) {
+  if (!std::exchange(warned_, true)) log::warning("{}: {}", consequence, cause);
 }
 
 std::optional<Executable> Cache::find(const std::string& source_digest) {
-  const fs::path entry = path(source_digest);
   try {
-    Executable executable = Executable::load(entry, load_);
+    const File entry(folder_.entry(key(source_digest)), O_RDONLY | O_NONBLOCK);
+    Executable executable = ExecutableOpener::open(entry, load_, true);
     if (executable.handle()->source_digest != source_digest) {
-      fail(Code::kInvalidArgument, "'{}' holds another model", entry.string());
+      fail(Code::kInvalidArgument, "'{}' holds another model", entry.name());
     }
+    CacheFolder::mark_used(entry);
     return executable;
   } catch (const Error& error) {
-    if (error.code() != Code::kNotFound && !std::exchange(warned_, true)) {
-      log::warning("ignoring an entry of the cache: {}", error.what());
-    }
+    if (error.code() != Code::kNotFound) warn_once("ignoring an entry of the cache", error.what());
     return {};
   }
 }
 
 CacheClaim Cache::claim(const std::string& source_digest,
                         const std::function<void()>& waiting) const {
-  return {folder_, key(source_digest), waiting};
+  return {folder_.path(), key(source_digest), waiting};
 }
 
 std::optional<Executable> Cache::store(const std::string& source_digest,
                                        const Executable& executable) {
+  const std::span<const std::byte> bytes = executable.handle()->file.bytes();
+  std::optional<Executable> stored;
   try {
-    executable.save(path(source_digest));
-    return ExecutableOpener::open(File(path(source_digest)), load_, false);
+    if (bytes.size() > capacity_) {
+      fail(Code::kUnavailable, "it takes {} bytes, and INGOT_CACHE_MAX_BYTES allows {}",
+           bytes.size(), capacity_);
+    }
+    stored = ExecutableOpener::open(folder_.write(key(source_digest), bytes), load_, false);
   } catch (const Error& error) {
-    log::warning("the compiled model is not cached: {}", error.what());
-    return {};
+    warn_once("the compiled model is not cached", error.what());
   }
+  // Afterwards, so that the last of several writers sees all their entries.
+  try {
+    folder_.shrink_to(capacity_);
+  } catch (const Error& error) {
+    warn_once("the cache may be over its size limit", error.what());
+  }
+  return stored;
 }
 
 }  // namespace ingot

@@ -1,54 +1,42 @@
 #pragma once
 
-#include <filesystem>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "engine/file.h"
+#include "engine/cache_folder.h"
 #include "ingot/compile.h"
 
 namespace ingot {
 
-/// The right to compile one entry. It ends with this object, or with the process.
-class CacheClaim {
- public:
-  /// Waits for whichever thread or process holds the claim, calling `waiting` meanwhile.
-  CacheClaim(const std::filesystem::path& folder, const std::string& key,
-             const std::function<void()>& waiting);
-  CacheClaim(const CacheClaim&) = delete;
-  CacheClaim& operator=(const CacheClaim&) = delete;
-  ~CacheClaim();
-
- private:
-  bool set_lock(short type);
-
-  std::optional<File> file_;
-  off_t position_;
-};
-
-/// A folder of executables, each named by a digest of all that shapes it, as seen by one
-/// compilation. Trouble with the folder or an entry is a warning, never an error.
+/// The cache as one compilation sees it. Trouble with the folder or an entry is at most one
+/// warning, and never an error.
 class Cache {
  public:
-  /// `options` names real targets. Nothing if there is no folder to use.
-  static std::optional<Cache> open(const CompileOptions& options, const CompileSettings& settings);
+  /// `recipe` is all that shapes the executable, besides the model and the compiler. Nothing if
+  /// there is no folder to use.
+  static std::optional<Cache> open(std::vector<std::string> recipe,
+                                   const CompileSettings& settings);
 
   [[nodiscard]] std::optional<Executable> find(const std::string& source_digest);
   [[nodiscard]] CacheClaim claim(const std::string& source_digest,
                                  const std::function<void()>& waiting) const;
-  /// Returns the entry, whose memory other processes can share; nothing if it could not be kept.
+  /// Evicts to make up for it. Returns the entry, whose memory other processes can share; nothing
+  /// if it could not be kept. The caller holds the claim.
   std::optional<Executable> store(const std::string& source_digest, const Executable& executable);
 
  private:
-  Cache(std::filesystem::path folder, std::string recipe, const LoadOptions& load)
+  Cache(CacheFolder folder, std::string recipe, const LoadOptions& load)
       : folder_(std::move(folder)), recipe_(std::move(recipe)), load_(load) {}
 
   [[nodiscard]] std::string key(const std::string& source_digest) const;
-  [[nodiscard]] std::filesystem::path path(const std::string& source_digest) const;
+  void warn_once(std::string_view consequence, std::string_view cause);
 
-  std::filesystem::path folder_;
-  std::string recipe_;  ///< The digest of the options and the compiler's build.
+  CacheFolder folder_;
+  std::uint64_t capacity_ = CacheFolder::capacity();
+  std::string recipe_;  ///< A digest, which covers the compiler's build too.
   LoadOptions load_;
   bool warned_ = false;
 };

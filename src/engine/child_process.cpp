@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <vector>
@@ -13,7 +12,8 @@
 
 namespace ingot {
 
-ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors) {
+ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors,
+                           std::vector<std::string> arguments) {
   // Copies above the child's numbers, so that placing one cannot overwrite another.
   const auto count = static_cast<int>(descriptors.size());
   std::vector<File> copies;
@@ -22,7 +22,9 @@ ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const
     if (copies.back().descriptor() < 0) fail_with_errno("start", program.string());
   }
   std::string name = program.string();
-  const std::array<char*, 2> arguments = {name.data(), nullptr};
+  std::vector<char*> argv = {name.data()};
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -42,8 +44,7 @@ ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
 
-  const int error =
-      posix_spawn(&pid_, name.c_str(), &actions, &attributes, arguments.data(), environ);
+  const int error = posix_spawn(&pid_, name.c_str(), &actions, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 namespace ingot {
 
@@ -12,7 +14,8 @@ namespace ingot {
 class ChildProcess {
  public:
   /// The child has `descriptors[i]`, which are borrowed, as its descriptor i.
-  ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors);
+  ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors,
+               std::vector<std::string> arguments = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();

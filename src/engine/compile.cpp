@@ -1,15 +1,14 @@
 #include "ingot/compile.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/cache.h"
+#include "engine/compilation.h"
 #include "engine/compiler_process.h"
 #include "engine/digest.h"
 #include "engine/opener.h"
-#include "engine/source.h"
 #include "runtime/cpu.h"
 
 namespace ingot {
@@ -24,70 +23,71 @@ CompileOptions with_real_targets(CompileOptions options) {
   return options;
 }
 
-class Compilation {
- public:
-  Compilation(std::string name, const CompileOptions& options, const CompileSettings& settings)
-      : name_(std::move(name)),
-        options_(with_real_targets(options)),
-        settings_(settings),
-        cache_(Cache::open(options_, settings)) {}
-
-  /// Looks under the digest of the model's bytes alone, which needs no copy and no parsing. Only
-  /// a model with no external data is ever stored there.
-  template <typename Bytes>
-  std::optional<Executable> find_self_contained(const Bytes& model) {
-    if (!reads_cache()) return {};
-    return find(digest_contents(model, settings_.load.threads));
-  }
-
-  Executable find_or_compile(const Source& source) {
-    if (!cache_) return compile(source);
-    if (auto found = find(source.digest())) return *found;
-    const CacheClaim claim = cache_->claim(source.digest(), [&] {
-      if (settings_.progress) settings_.progress("waiting for another compilation", 0);
-    });
-    if (auto found = find(source.digest())) return *found;
-    const Executable compiled = compile(source);
-    return cache_->store(source.digest(), compiled).value_or(compiled);
-  }
-
- private:
-  [[nodiscard]] bool reads_cache() const { return cache_ && settings_.dump_ir.empty(); }
-
-  std::optional<Executable> find(const std::string& source_digest) {
-    auto found = reads_cache() ? cache_->find(source_digest) : std::nullopt;
-    if (found) log::info("loaded {} from the cache", name_);
-    return found;
-  }
-
-  [[nodiscard]] Executable compile(const Source& source) const {
-    log::info("compiling {} for {}", name_, fmt::join(options_.targets, ", "));
-    return ExecutableOpener::open(run_compiler(source, options_, settings_), settings_.load, false);
-  }
-
-  std::string name_;
-  CompileOptions options_;
-  const CompileSettings& settings_;
-  std::optional<Cache> cache_;
-};
+std::string model_name(const SessionRecipe& recipe) {
+  const auto* path = std::get_if<std::filesystem::path>(&recipe.model);
+  return path == nullptr ? "the model" : fmt::format("'{}'", path->string());
+}
 
 }  // namespace
 
+OpenModel::OpenModel(const SessionRecipe& recipe, int threads) : threads_(threads) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&recipe.model)) {
+    file_.emplace(*path);
+  } else {
+    bytes_ = std::get<std::span<const std::byte>>(recipe.model);
+  }
+}
+
+std::optional<std::string> OpenModel::quick_digest() const {
+  if (!file_) return digest_contents(bytes_, threads_);
+  if (!S_ISREG(file_->status().st_mode)) return {};
+  return digest_contents(*file_, threads_);
+}
+
+Source OpenModel::source() { return file_ ? Source(*file_, threads_) : Source(bytes_, threads_); }
+
+Executable compile_source(const Source& source, const SessionRecipe& recipe,
+                          const CompileSettings& settings, std::string session_record) {
+  CompileRequest request = {.options = with_real_targets(recipe.options),
+                            .anchors = recipe.anchors,
+                            .session_record = std::move(session_record)};
+  log::info("compiling {} for {}", model_name(recipe), fmt::join(request.options.targets, ", "));
+  return ExecutableOpener::open(run_compiler(source, std::move(request), settings), settings.load,
+                                false);
+}
+
+Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& settings) {
+  OpenModel model(recipe, settings.load.threads);
+  auto cache = Cache::open(
+      {encode(with_real_targets(recipe.options)), digest_parts(recipe.anchors), recipe.data_flow},
+      settings);
+  if (!cache) return compile_source(model.source(), recipe, settings);
+
+  const auto find = [&](const std::optional<std::string>& digest) {
+    auto found = digest && settings.dump_ir.empty() ? cache->find(*digest) : std::nullopt;
+    if (found) log::info("loaded {} from the cache", model_name(recipe));
+    return found;
+  };
+  if (auto found = find(model.quick_digest())) return *found;
+  // From here on the key is that of the very bytes that would be compiled.
+  const Source source = model.source();
+  if (auto found = find(source.digest())) return *found;
+  const CacheClaim claim = cache->claim(source.digest(), [&] {
+    if (settings.progress) settings.progress("waiting for another compilation", 0);
+  });
+  if (auto found = find(source.digest())) return *found;
+  const Executable compiled = compile_source(source, recipe, settings);
+  return cache->store(source.digest(), compiled).value_or(compiled);
+}
+
 Executable compile(const std::filesystem::path& model, const CompileOptions& options,
                    const CompileSettings& settings) {
-  File file(model);
-  Compilation compilation(fmt::format("'{}'", model.string()), options, settings);
-  if (S_ISREG(file.status().st_mode)) {
-    if (auto found = compilation.find_self_contained(file)) return *found;
-  }
-  return compilation.find_or_compile(Source(file, settings.load.threads));
+  return find_or_compile({.model = model, .options = options}, settings);
 }
 
 Executable compile(std::span<const std::byte> model, const CompileOptions& options,
                    const CompileSettings& settings) {
-  Compilation compilation("the model", options, settings);
-  if (auto found = compilation.find_self_contained(model)) return *found;
-  return compilation.find_or_compile(Source(model, settings.load.threads));
+  return find_or_compile({.model = model, .options = options}, settings);
 }
 
 }  // namespace ingot

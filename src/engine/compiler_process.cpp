@@ -9,7 +9,6 @@
 #include <cstring>
 #include <optional>
 
-#include "core/compile_protocol.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/child_process.h"
@@ -90,19 +89,10 @@ std::string beginning_of(const File& file) {
        strsignal(number), stage, details);
 }
 
-}  // namespace
-
-std::filesystem::path compiler_path() { return packaged_program("ingot-compile"); }
-
-File run_compiler(const Source& source, const CompileOptions& options,
-                  const CompileSettings& settings) {
+/// Nothing if the child died from a signal and `may_retry`.
+std::optional<File> attempt(const Source& source, const std::string& encoded,
+                            const CompileSettings& settings, bool may_retry) {
   File request = File::in_memory("the compiler's request");
-  const std::string encoded = encode(CompileRequest{.model = "/proc/self/fd/3",
-                                                    .origin = source.origin(),
-                                                    .output = "/proc/self/fd/4",
-                                                    .dump_ir = settings.dump_ir,
-                                                    .source_digest = source.digest(),
-                                                    .options = options});
   request.write(std::as_bytes(std::span(encoded)));
   lseek(request.descriptor(), 0, SEEK_SET);
   const File diagnostics = File::in_memory("the compiler's messages");
@@ -122,10 +112,32 @@ File run_compiler(const Source& source, const CompileOptions& options,
   const int status = child.wait();
   source.check_unchanged();  // First, as a change would explain a failure too.
   if (events.error) throw Error(*events.error);
+  if (WIFSIGNALED(status) && may_retry) {
+    log::warning("the compiler died: {} (stage: {}). Starting it again.",
+                 strsignal(WTERMSIG(status)), events.progress.stage);
+    return {};
+  }
   const std::string said = beginning_of(diagnostics);
   if (status != 0 || executable.size() == 0) report_crash(status, events.progress.stage, said);
   if (!said.empty()) log::warning("the compiler says: {}", said);
   return executable;
+}
+
+}  // namespace
+
+std::filesystem::path compiler_path() { return packaged_program("ingot-compile"); }
+
+File run_compiler(const Source& source, CompileRequest request, const CompileSettings& settings) {
+  request.model = "/proc/self/fd/3";
+  request.origin = source.origin();
+  request.output = "/proc/self/fd/4";
+  request.dump_ir = settings.dump_ir;
+  request.source_digest = source.digest();
+  const std::string encoded = encode(request);
+  for (bool may_retry = true;; may_retry = false) {
+    if (auto executable = attempt(source, encoded, settings, may_retry))
+      return std::move(*executable);
+  }
 }
 
 }  // namespace ingot

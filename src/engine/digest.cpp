@@ -1,72 +1,90 @@
 #include "engine/digest.h"
 
-#include <openssl/evp.h>
+#define XXH_INLINE_ALL
+#include <fmt/format.h>
+#include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <exception>
-#include <memory>
 
-#include "core/fail.h"
+#include "engine/digest_avx2.h"
 #include "ingot/executable.h"
 #include "runtime/pool.h"
 
 namespace ingot {
 namespace {
 
-using Digest = std::array<unsigned char, 32>;
+using Digest = XXH128_canonical_t;
 
-/// Small enough to stay in the cache between being read and being hashed.
+/// Small enough to stay in the processor's cache between being read and being hashed.
 constexpr std::size_t kChunk = std::size_t{256} << 10;
 
-Digest sha256(std::span<const std::byte> bytes) {
+Digest hash(std::span<const std::byte> bytes) {
   Digest digest;
-  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1) {
-    fail(Code::kUnavailable, "OpenSSL cannot compute a SHA-256 digest; check its configuration");
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    digest_with_avx2(bytes.data(), bytes.size(), &digest);
+    return digest;
   }
+#endif
+  XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes.data(), bytes.size()));
   return digest;
 }
 
-std::string to_hex(const Digest& digest) { return fmt::format("{:02x}", fmt::join(digest, "")); }
+std::string to_hex(const Digest& digest) {
+  return fmt::format("{:02x}", fmt::join(digest.digest, ""));
+}
 
-template <typename DigestChunk>
-std::string digest_chunks(std::size_t size, int threads, const DigestChunk& digest_chunk) {
+/// `read(offset, size, buffer)` returns a chunk, and may keep it in its thread's own `buffer`.
+template <typename Read>
+std::string digest_chunks(std::size_t size, int threads, const Read& read) {
+  struct Worker {
+    std::vector<std::byte> buffer;
+    std::exception_ptr failure;
+  };
+  threads = threads > 0 ? std::min(threads, thread_count()) : thread_count();
+  std::vector<Worker> workers(threads);
   std::vector<Digest> digests((size + kChunk - 1) / kChunk);
-  std::vector<std::exception_ptr> failures(digests.size());
-  runtime::Team team(threads > 0 ? std::min(threads, thread_count()) : thread_count());
-  team.for_each(std::ssize(digests), [&](std::size_t i) {
+  const auto task = [&](std::size_t i, std::size_t worker_index) {
+    Worker& worker = workers[worker_index];
     try {
-      digests[i] = digest_chunk(i * kChunk, std::min(kChunk, size - i * kChunk));
+      digests[i] = hash(read(i * kChunk, std::min(kChunk, size - i * kChunk), worker.buffer));
     } catch (...) {
-      failures[i] = std::current_exception();
+      worker.failure = std::current_exception();
     }
-  });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
+  };
+  runtime::Team(threads).parallel_for(
+      [](const void* closure, std::intptr_t i, std::intptr_t worker) {
+        (*static_cast<decltype(&task)>(closure))(i, worker);
+      },
+      &task, std::ssize(digests));
+  for (const Worker& worker : workers) {
+    if (worker.failure) std::rethrow_exception(worker.failure);
   }
-  return to_hex(sha256(std::as_bytes(std::span(digests))));
+  return to_hex(hash(std::as_bytes(std::span(digests))));
 }
 
 }  // namespace
 
 std::string digest_contents(std::span<const std::byte> bytes, int threads) {
-  return digest_chunks(bytes.size(), threads, [&](std::size_t offset, std::size_t size) {
-    return sha256(bytes.subspan(offset, size));
+  return digest_chunks(bytes.size(), threads, [&](std::size_t offset, std::size_t size, auto&) {
+    return bytes.subspan(offset, size);
   });
 }
 
 std::string digest_contents(const File& file, int threads) {
   // Read and not mapped: a file that shrank meanwhile would raise SIGBUS.
-  return digest_chunks(file.size(), threads, [&](std::size_t offset, std::size_t size) {
-    const auto buffer = std::make_unique_for_overwrite<std::byte[]>(size);
-    return sha256({buffer.get(), file.read_at(offset, {buffer.get(), size})});
-  });
+  const auto read = [&](std::size_t offset, std::size_t size, std::vector<std::byte>& buffer) {
+    buffer.resize(size);
+    return std::span(buffer).first(file.read_at(offset, buffer));
+  };
+  return digest_chunks(file.size(), threads, read);
 }
 
 std::string digest_parts(const std::vector<std::string>& parts) {
   std::string joined;
   for (const std::string& part : parts) joined += fmt::format("{}:{}", part.size(), part);
-  return to_hex(sha256(std::as_bytes(std::span(joined))));
+  return to_hex(hash(std::as_bytes(std::span(joined))));
 }
 
 }  // namespace ingot

@@ -1,5 +1,6 @@
-// Digests are SHA-256 in hexadecimal: a model from a stranger must not be able to take another's
-// place in the cache.
+// Digests are 128-bit XXH3 in hexadecimal. They tell models apart as fast as memory can be read,
+// but do not resist someone who crafts a collision. Exported files record them, so how they are
+// computed must not change.
 #pragma once
 
 #include <cstddef>

@@ -29,6 +29,7 @@ set_target_properties(ingot_onnx_proto ingot_onnx_reader PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 ingot_library(onnx USES graph SOURCES
+  anchors.cpp
   expander.cpp expr.cpp import.cpp inputs.cpp node.cpp plan.cpp registry.cpp schedule.cpp
   ops/activation.cpp ops/control_flow.cpp ops/convolution.cpp ops/creation.cpp ops/einsum.cpp
   ops/elementwise.cpp ops/indexing.cpp ops/matmul.cpp ops/ml.cpp ops/movement.cpp

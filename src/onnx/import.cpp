@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "onnx/anchors.h"
 #include "onnx/expander.h"
 #include "onnx/inputs.h"
 #include "onnx/plan.h"
@@ -24,8 +25,9 @@ void check_outputs(const GraphDef& graph) {
 }  // namespace
 
 graph::Module import_model(const std::filesystem::path& model, const std::filesystem::path& origin,
-                           const CompileOptions& options) {
-  const ModelDef definition = read_model(model, origin);
+                           const CompileOptions& options, const std::vector<std::string>& anchors) {
+  ModelDef definition = read_model(model, origin);
+  if (!anchors.empty()) set_anchors(definition.graph, anchors);
   check_outputs(definition.graph);
   const Plan plan = plan_import(definition);
 

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/model_fingerprint.h"
+#include "engine/session_build.h"
+
+namespace ingot {
+
+/// What an exported file was made for: the contents of its INGOT_SECTION_SESSION.
+struct SessionRecord {
+  ModelFingerprint model;
+  std::string data_flow;
+  std::string anchors;
+  std::string options;  ///< All but the targets.
+
+  /// Leaves `model` empty.
+  static SessionRecord of(const SessionRecipe& recipe);
+
+  [[nodiscard]] std::string encode() const;
+  /// Nothing if the section is malformed. Unknown keys are skipped.
+  static std::optional<SessionRecord> decode(std::span<const char> section);
+};
+
+/// A phrase for each of graph, constant weights, data flow and options that differs.
+std::vector<std::string> differences(const SessionRecord& file, const SessionRecord& session);
+
+}  // namespace ingot
