@@ -31,8 +31,9 @@ class OpenModel {
 /// Through the cache, if `settings` say so.
 Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& settings);
 
-/// Always compiles, and leaves the cache alone. `session_record` goes into the file, unless empty.
+/// Always compiles, and leaves the cache alone. A session's file records what it was made for, so
+/// that saving it is exporting it.
 Executable compile_source(const Source& source, const SessionRecipe& recipe,
-                          const CompileSettings& settings, std::string session_record = {});
+                          const CompileSettings& settings);
 
 }  // namespace ingot

@@ -9,6 +9,7 @@
 #include "engine/compiler_process.h"
 #include "engine/digest.h"
 #include "engine/opener.h"
+#include "engine/session_record.h"
 #include "runtime/cpu.h"
 
 namespace ingot {
@@ -47,10 +48,14 @@ std::optional<std::string> OpenModel::quick_digest() const {
 Source OpenModel::source() { return file_ ? Source(*file_, threads_) : Source(bytes_, threads_); }
 
 Executable compile_source(const Source& source, const SessionRecipe& recipe,
-                          const CompileSettings& settings, std::string session_record) {
+                          const CompileSettings& settings) {
   CompileRequest request = {.options = with_real_targets(recipe.options),
-                            .anchors = recipe.anchors,
-                            .session_record = std::move(session_record)};
+                            .anchors = recipe.anchors};
+  if (!recipe.anchors.empty()) {
+    SessionRecord record = SessionRecord::of(recipe);
+    record.model = fingerprint(source, settings.load.threads);
+    request.session_record = record.encode();
+  }
   log::info("compiling {} for {}", model_name(recipe), fmt::join(request.options.targets, ", "));
   return ExecutableOpener::open(run_compiler(source, std::move(request), settings), settings.load,
                                 false);

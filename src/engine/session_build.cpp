@@ -53,14 +53,10 @@ Executable export_session(const SessionRecipe& recipe, const fs::path& path,
                           const CompileSettings& settings) {
   check_anchored(recipe);
   const Source source = OpenModel(recipe, settings.load.threads).source();
-  if (std::error_code absent; fs::equivalent(source.origin(), path, absent)) {
+  if (std::error_code ignored; fs::equivalent(source.origin(), path, ignored)) {
     fail(Code::kInvalidArgument, "cannot export to '{}': it is the model itself", path.string());
   }
-  SessionRecord record = SessionRecord::of(recipe);
-  record.model = fingerprint(source, settings.load.threads);
-  Executable executable = compile_source(source, recipe, settings, record.encode());
-  std::error_code ignored;  // Saving fails then.
-  fs::create_directories(path.parent_path(), ignored);
+  Executable executable = compile_source(source, recipe, settings);
   executable.save(path);
   return executable;
 }

@@ -26,11 +26,10 @@ struct SessionRecipe {
   std::string data_flow;
 };
 
-/// Takes the executable from the cache or compiles it, as `settings` say.
+/// Takes the executable from the cache or compiles it, as `settings` say. Saved, it is an export.
 Executable compile_session(const SessionRecipe& recipe, const CompileSettings& settings);
 
-/// Compiles, and saves the result as `path`, whose folders it creates. Leaves the cache alone,
-/// whatever `settings` say.
+/// Compiles, and saves the result as `path`. Leaves the cache alone, whatever `settings` say.
 Executable export_session(const SessionRecipe& recipe, const std::filesystem::path& path,
                           const CompileSettings& settings);
 

@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-/// What an exported file was made for: the contents of its INGOT_SECTION_SESSION.
+/// What a session's executable was made for: the contents of its INGOT_SECTION_SESSION.
 struct SessionRecord {
   ModelFingerprint model;
   std::string data_flow;
