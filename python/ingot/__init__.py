@@ -3,6 +3,20 @@
 from ingot._compile import compile, load
 from ingot._errors import Error, InvalidArgument
 from ingot._native import Executable, __version__
+from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
 from ingot._tensor_spec import TensorSpec
 
-__all__ = ["Error", "Executable", "InvalidArgument", "TensorSpec", "__version__", "compile", "load"]
+__all__ = [
+    "DataFlow",
+    "Error",
+    "EveryN",
+    "Executable",
+    "InferenceSession",
+    "InvalidArgument",
+    "StepIO",
+    "StepIOCallback",
+    "TensorSpec",
+    "__version__",
+    "compile",
+    "load",
+]

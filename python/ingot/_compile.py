@@ -42,18 +42,10 @@ def compile(
         cache: True for `INGOT_CACHE_DIR` or else the XDG cache folder, False, or a folder.
         threads: The most that one call uses; None for all.
     """
-    if not isinstance(cache, bool | str | os.PathLike):
-        raise _wrong("cache", "True, False or a folder", cache)
     return _native.compile(
         _model(model),
-        targets=_targets(target),
-        dims={name: _integer(f"dims[{name!r}]", size) for name, size in _items("dims", dims)},
-        shapes={name: _shape(name, shape) for name, shape in _items("shapes", shapes)},
         constants=dict(_items("constants", constants)),
-        options={name: _switch(value) for name, value in _items("options", options)},
-        cache=cache is not False,
-        cache_dir=None if isinstance(cache, bool) else _path("cache", cache),
-        threads=_threads(threads),
+        **_compile_arguments(target, dims, shapes, options, cache, threads),
     )
 
 
@@ -70,6 +62,23 @@ def load(
         verify: Whether to check the weights' checksums. The rest is always checked.
     """
     return _native.load(_path("path", path), _threads(threads), bool(verify))
+
+
+def _compile_arguments(
+    target: object, dims: object, shapes: object, options: object, cache: object, threads: object
+) -> dict[str, Any]:
+    """The native keywords that `compile` and sessions share."""
+    if not isinstance(cache, bool | str | os.PathLike):
+        raise _wrong("cache", "True, False or a folder", cache)
+    return {
+        "targets": _targets(target),
+        "dims": {name: _integer(f"dims[{name!r}]", size) for name, size in _items("dims", dims)},
+        "shapes": {name: _shape(name, shape) for name, shape in _items("shapes", shapes)},
+        "options": {name: _switch(value) for name, value in _items("options", options)},
+        "cache": cache is not False,
+        "cache_dir": None if isinstance(cache, bool) else _path("cache", cache),
+        "threads": _threads(threads),
+    }
 
 
 def _wrong(place: str, expected: str, value: object) -> InvalidArgument:

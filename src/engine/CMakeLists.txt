@@ -4,6 +4,9 @@ add_library(ingot SHARED
   cache.cpp child_process.cpp compile.cpp compiler_process.cpp digest.cpp executable.cpp file.cpp
   package.cpp profile.cpp progress_bar.cpp source.cpp
   $<TARGET_OBJECTS:ingot_core> $<TARGET_OBJECTS:ingot_runtime>)
+target_sources(ingot PRIVATE
+  data_flow.cpp session.cpp step/array_step.cpp step/batch_runner.cpp step/callback_step.cpp
+  step/checks.cpp step/compute_thread.cpp step/lanes.cpp step/sum.cpp)
 foreach(folder core runtime engine)
   ingot_export_headers(ingot ${folder})
 endforeach()

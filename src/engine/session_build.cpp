@@ -53,12 +53,19 @@ Executable export_session(const SessionRecipe& recipe, const fs::path& path,
                           const CompileSettings& settings) {
   check_anchored(recipe);
   const Source source = OpenModel(recipe, settings.load.threads).source();
-  if (std::error_code ignored; fs::equivalent(source.origin(), path, ignored)) {
+  Executable executable = compile_source(source, recipe, settings);
+  save_export(recipe, executable, path);
+  return executable;
+}
+
+void save_export(const SessionRecipe& recipe, const Executable& executable, const fs::path& path) {
+  std::error_code ignored;  // Saving fails then.
+  const auto* model = std::get_if<fs::path>(&recipe.model);
+  if (model != nullptr && fs::equivalent(*model, path, ignored)) {
     fail(Code::kInvalidArgument, "cannot export to '{}': it is the model itself", path.string());
   }
-  Executable executable = compile_source(source, recipe, settings);
+  fs::create_directories(path.parent_path(), ignored);
   executable.save(path);
-  return executable;
 }
 
 Executable load_session(const SessionRecipe& recipe, const fs::path& path,

@@ -33,6 +33,10 @@ Executable compile_session(const SessionRecipe& recipe, const CompileSettings& s
 Executable export_session(const SessionRecipe& recipe, const std::filesystem::path& path,
                           const CompileSettings& settings);
 
+/// Saves what one of these functions returned, making the folder if need be. Logs nothing.
+void save_export(const SessionRecipe& recipe, const Executable& executable,
+                 const std::filesystem::path& path);
+
 /// Loads an exported file, with neither the compiler nor the cache. Throws an Error that says what
 /// differs, unless the file was made for the same graph, constant weights, data flow and options.
 /// Its targets and the compiler that made it may be any.

@@ -8,6 +8,7 @@ add_compile_options(-Wno-shadow)
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN ingot NB_SUPPRESS_WARNINGS
   arrays.cpp compile.cpp errors.cpp executable.cpp log.cpp module.cpp)
 ingot_export_headers(_native python)
+target_sources(_native PRIVATE session.cpp step_io.cpp)
 target_link_libraries(_native PRIVATE ingot Python::NumPy)
 set_target_properties(_native PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}"

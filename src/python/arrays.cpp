@@ -97,6 +97,18 @@ nb::object to_numpy_dtype(DType dtype) {
   return nb::borrow(reinterpret_cast<PyObject*>(descriptor_of(static_cast<std::int32_t>(dtype))));
 }
 
+nb::object to_array(const Tensor& tensor) {
+  nb::capsule owner(new Tensor(tensor),
+                    [](void* copy) noexcept { delete static_cast<Tensor*>(copy); });
+  PyArray_Descr* descriptor = descriptor_of(static_cast<std::int32_t>(tensor.dtype()));
+  Py_INCREF(descriptor);
+  nb::object array = checked(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, static_cast<int>(tensor.shape().size()), tensor.shape().data(),
+      nullptr, tensor.data(), NPY_ARRAY_CARRAY, nullptr));
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
 ArrayView::ArrayView(nb::handle value, const char* role, const char* name,
                      const ingot_tensor_spec* expected)
     : array_(to_plain_array(value, role, name)) {
@@ -122,6 +134,24 @@ ArrayView::ArrayView(nb::handle value, const char* role, const char* name,
     dims_[axis] = PyArray_DIM(array, axis);
     byte_size_ *= dims_[axis];
   }
+}
+
+ArrayView ArrayView::writable(nb::handle value, const char* role, const char* name) {
+  const auto refuse = [&](std::string_view got) {
+    fail(Code::kInvalidArgument, "{} '{}': expected an array that can be written in place, got {}",
+         role, name, got);
+  };
+  if (!PyArray_Check(value.ptr())) refuse(fmt::format("a {}", Py_TYPE(value.ptr())->tp_name));
+  PyArrayObject* array = as_array(value);
+  if (!PyArray_ISWRITEABLE(array)) refuse("a read-only one");
+  if (!PyArray_IS_C_CONTIGUOUS(array)) refuse("one that is not C-contiguous");
+  if (!PyArray_ISALIGNED(array)) refuse("an unaligned one");
+  if (!PyArray_ISNOTSWAPPED(array)) refuse("a byte-swapped one");
+  return {value, role, name, nullptr};
+}
+
+Tensor ArrayView::borrow() const {
+  return {static_cast<DType>(dtype_), Shape(dims_, dims_ + rank_), const_cast<void*>(data_), {}};
 }
 
 Tensor ArrayView::copy() const {

@@ -14,6 +14,8 @@ namespace ingot::python {
 void import_numpy();
 
 nanobind::object to_numpy_dtype(DType dtype);
+/// A writable array that shares the tensor's memory.
+nanobind::object to_array(const Tensor& tensor);
 
 /// An array, or whatever numpy.asarray takes, as the runtime needs it. It is copied only if it is
 /// strided, unaligned or byte-swapped, and its dtype is never converted.
@@ -23,8 +25,13 @@ class ArrayView {
   ArrayView(nanobind::handle value, const char* role, const char* name,
             const ingot_tensor_spec* expected);
 
+  /// Of an array that is to be written, and so is refused where it would have to be copied.
+  static ArrayView writable(nanobind::handle value, const char* role, const char* name);
+
   /// Needs no GIL, and is valid while this object is.
   [[nodiscard]] ingot_input input() const { return {data_, byte_size_, dtype_, rank_, dims_}; }
+  /// The same memory, valid while this object is.
+  [[nodiscard]] Tensor borrow() const;
   [[nodiscard]] Tensor copy() const;
 
  private:

@@ -10,6 +10,7 @@ void bind_errors();
 void bind_log();
 void bind_executable(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
+void bind_session(nanobind::module_& module);
 
 /// An `ingot.Executable`.
 nanobind::object to_python(Executable executable);

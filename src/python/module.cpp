@@ -12,5 +12,6 @@ NB_MODULE(_native, module) {
   bind_errors();
   bind_log();
   bind_executable(module);
+  bind_session(module);
   bind_compile(module);
 }
