@@ -1,5 +1,6 @@
 """Ingot compiles models to native code, runs them and serves them."""
 
+from ingot._builder import Builder
 from ingot._compile import compile, load
 from ingot._errors import Error, InvalidArgument
 from ingot._native import Executable, __version__
@@ -7,6 +8,7 @@ from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCal
 from ingot._tensor_spec import TensorSpec
 
 __all__ = [
+    "Builder",
     "DataFlow",
     "Error",
     "EveryN",

@@ -1,12 +1,47 @@
+import enum
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, final
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ingot._tensor_spec import TensorSpec
 
 __version__: str
+
+class Reduction(enum.Enum):
+    mean = 0
+    sum = 1
+    none = 2
+
+@final
+class Builder:
+    def __init__(self, opset: int, /) -> None: ...
+    def input(self, name: str, dtype: np.dtype[Any], shape: list[int | str], /) -> str: ...
+    def weight(self, name: str, value: ArrayLike) -> str: ...
+    def op(
+        self,
+        type: str,
+        inputs: list[str],
+        attributes: dict[str, object],
+        outputs: int | list[str] | None,
+        name: str,
+    ) -> list[str]: ...
+    def l1_loss(self, x: str, y: str, scale: float, how: Reduction, name: str, /) -> str: ...
+    def mse_loss(self, x: str, y: str, scale: float, how: Reduction, name: str, /) -> str: ...
+    def cross_entropy_loss(
+        self, x: str, y: str, scale: float, how: Reduction, name: str, /
+    ) -> str: ...
+    def output(
+        self, name: str, dtype: np.dtype[Any] | None, shape: list[int | str] | None
+    ) -> None: ...
+    def model(self) -> bytes: ...
+
+@final
+class Stage:
+    def __init__(self, builder: Builder, number: int, /) -> None: ...
+    def close(self) -> None: ...
 
 @final
 class Executable:

@@ -23,4 +23,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_sources(ingot PRIVATE digest_avx2.cpp)
   set_source_files_properties(digest_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
 endif()
+# The builder checks nodes with the importer, which stays hidden.
+target_link_libraries(ingot PRIVATE ingot_onnx_builder)
+target_link_options(ingot PRIVATE LINKER:--exclude-libs=libingot_onnx.a:libingot_graph.a)
 ingot_package(ingot)

@@ -36,3 +36,14 @@ ingot_library(onnx USES graph SOURCES
   ops/normalization.cpp ops/pooling.cpp ops/quantization.cpp ops/reduction.cpp ops/resize.cpp
   ops/shape.cpp ops/window.cpp)
 target_link_libraries(ingot_onnx PUBLIC ingot_onnx_reader)
+
+# ingot::Builder, for libingot. It knows every standard operator from the `onnx` wheel's schemas.
+add_custom_command(
+  OUTPUT "${generated}/onnx_signatures.inc"
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/builder/generate_signatures.py"
+          "${generated}/onnx_signatures.inc"
+  DEPENDS builder/generate_signatures.py "${onnx_package}/version.py")
+add_library(ingot_onnx_builder OBJECT
+  builder/attributes.cpp builder/builder.cpp builder/draft.cpp builder/draft_nodes.cpp
+  builder/losses.cpp builder/signature.cpp builder/typing.cpp "${generated}/onnx_signatures.inc")
+target_link_libraries(ingot_onnx_builder PUBLIC ingot_onnx ingot_onnx_proto)

@@ -27,6 +27,23 @@ class Converter {
     return model;
   }
 
+  GraphDef graph(proto::GraphProto& message) {
+    GraphDef graph{.nodes = nodes(*message.mutable_node())};
+    for (const auto& entry : message.input()) graph.inputs.push_back(input(entry));
+    for (const auto& entry : message.output()) graph.outputs.push_back(name(entry.name()));
+    for (auto& entry : *message.mutable_initializer()) {
+      Initializer& initializer = graph.initializers.emplace_back();
+      initializer.name = name(entry.name());
+      initializer.value = take_tensor(entry, *origin_);
+    }
+    for (auto& entry : *message.mutable_sparse_initializer()) {
+      Initializer& initializer = graph.initializers.emplace_back();
+      initializer.name = name(entry.values().name());
+      initializer.value = take_tensor(entry, *origin_);
+    }
+    return graph;
+  }
+
  private:
   [[noreturn]] void fail_damaged(const std::string& symptom) const {
     fail(Code::kInvalidArgument, "{} is damaged: {}", describe_model(*origin_), symptom);
@@ -138,23 +155,6 @@ class Converter {
     return result;
   }
 
-  GraphDef graph(proto::GraphProto& message) {
-    GraphDef graph{.nodes = nodes(*message.mutable_node())};
-    for (const auto& entry : message.input()) graph.inputs.push_back(input(entry));
-    for (const auto& entry : message.output()) graph.outputs.push_back(name(entry.name()));
-    for (auto& entry : *message.mutable_initializer()) {
-      Initializer& initializer = graph.initializers.emplace_back();
-      initializer.name = name(entry.name());
-      initializer.value = take_tensor(entry, *origin_);
-    }
-    for (auto& entry : *message.mutable_sparse_initializer()) {
-      Initializer& initializer = graph.initializers.emplace_back();
-      initializer.name = name(entry.values().name());
-      initializer.value = take_tensor(entry, *origin_);
-    }
-    return graph;
-  }
-
   FunctionDef function(proto::FunctionProto& message) {
     FunctionDef function;
     function.name = name(message.name());
@@ -194,6 +194,11 @@ ModelDef read_model(const fs::path& model, const fs::path& origin) {
   if (!message.has_graph()) fail_not_a_model(origin, start, "it has no graph");
   if (message.opset_import().empty()) fail_not_a_model(origin, start, "it names no opset");
   return Converter(origin).model(message);
+}
+
+GraphDef read_graph(proto::GraphProto& message) {
+  const fs::path no_origin;
+  return Converter(no_origin).graph(message);
 }
 
 std::string element_type_name(std::int64_t number) {

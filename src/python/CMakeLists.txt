@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # nanobind's own sources, which are built here too, shadow names.
 add_compile_options(-Wno-shadow)
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN ingot NB_SUPPRESS_WARNINGS
-  arrays.cpp compile.cpp errors.cpp executable.cpp log.cpp module.cpp)
+  arrays.cpp builder.cpp compile.cpp errors.cpp executable.cpp log.cpp module.cpp)
 ingot_export_headers(_native python)
 target_sources(_native PRIVATE session.cpp step_io.cpp)
 target_link_libraries(_native PRIVATE ingot Python::NumPy)

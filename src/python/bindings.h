@@ -6,6 +6,7 @@
 
 namespace ingot::python {
 
+void bind_builder(nanobind::module_& module);
 void bind_errors();
 void bind_log();
 void bind_executable(nanobind::module_& module);

@@ -11,6 +11,7 @@ NB_MODULE(_native, module) {
   module.attr("__version__") = to_str(ingot::version());
   bind_errors();
   bind_log();
+  bind_builder(module);
   bind_executable(module);
   bind_session(module);
   bind_compile(module);
