@@ -9,10 +9,10 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import ingot
-from benchmarks import compilation, inference, loading, report
+from benchmarks import caching, compilation, inference, loading, report
 from models import zoo
 
-PARTS = ("speed", "compile", "load")
+PARTS = ("speed", "compile", "cache", "load")
 
 
 def parse_arguments() -> tuple[list[str], list[inference.Case]]:
@@ -40,7 +40,9 @@ def main() -> None:
     report.print_machine()
     if "compile" in parts:
         compilation.measure(models)
-    if parts == ["compile"]:
+    if "cache" in parts:
+        caching.measure(models)
+    if not {"load", "speed"} & set(parts):
         return
     with tempfile.TemporaryDirectory() as folder:
         compiled = {name: Path(folder, f"{name}.ingot") for name in models}

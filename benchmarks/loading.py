@@ -22,13 +22,13 @@ def measure(models: dict[str, Path], compiled: dict[str, Path]) -> None:
     )
     for name, model in models.items():
         comparison = timing.compare(
-            partial(_time_creation, partial(ingot.load, compiled[name], threads=THREADS)),
-            partial(_time_creation, partial(reference.session, model, THREADS)),
+            partial(time_creation, partial(ingot.load, compiled[name], threads=THREADS)),
+            partial(time_creation, partial(reference.session, model, THREADS)),
         )
         report.print_row(name, *comparison.cells())
 
 
-def _time_creation(create: Callable[[], object]) -> float:
+def time_creation(create: Callable[[], object]) -> float:
     create()  # To warm up.
     start = time.perf_counter()
     created = create()

@@ -46,7 +46,7 @@ typedef enum ingot_section_kind {
   INGOT_SECTION_TENSORS = 7,  /* ingot_file_tensor[] */
   INGOT_SECTION_DIMS = 8,     /* ingot_file_dim[] */
   INGOT_SECTION_REPORT = 9,   /* JSON, which the runtime never parses */
-  /* Only in a file that a session exported: what it was made for, as pairs of NUL-terminated
+  /* Only in a file that a session compiled: what it was made for, as pairs of NUL-terminated
    * strings, a key and then its value. The runtime never reads it. */
   INGOT_SECTION_SESSION = 10
 } ingot_section_kind;

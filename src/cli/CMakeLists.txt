@@ -5,7 +5,7 @@ add_library(ingot_cli_flags STATIC compile_flags.cpp flag_values.cpp program.cpp
 ingot_export_headers(ingot_cli_flags cli)
 target_link_libraries(ingot_cli_flags PUBLIC ingot CLI11::CLI11)
 
-add_executable(ingot_cli bench.cpp inputs.cpp inspect.cpp main.cpp run.cpp)
+add_executable(ingot_cli bench.cpp cache.cpp inputs.cpp inspect.cpp main.cpp run.cpp)
 target_link_libraries(ingot_cli PRIVATE ingot_cli_flags nlohmann_json::nlohmann_json)
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
 ingot_package(ingot_cli)
@@ -16,5 +16,5 @@ ingot_package(ingot-serve)
 
 # None of these is hot, and optimising CLI11 and nlohmann-json would double the build time.
 target_compile_options(ingot_cli_flags PRIVATE -O0)
-set_source_files_properties(inspect.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cache.cpp inspect.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(ingot-serve PRIVATE -O0)

@@ -18,4 +18,8 @@ void inspect(const Executable& executable, bool as_json);
 void bench(const Executable& executable, const std::vector<std::string>& inputs, int threads,
            bool as_json);
 
+/// Both work on the cache that the environment names.
+void list_cache();
+void clear_cache();
+
 }  // namespace ingot::cli

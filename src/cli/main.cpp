@@ -99,14 +99,24 @@ int dispatch(int argc, char** argv) {
   add_inputs(bench, "Inputs to use instead of made-up ones", arguments);
   bench.add_flag("--json", arguments.json, "Print JSON");
 
+  CLI::App& cache = *app.add_subcommand("cache", "Show or empty the cache of compiled models");
+  const CLI::App& list = *cache.add_subcommand("list", "Show the entries, the last used first");
+  cache.add_subcommand("clear", "Remove every entry");
+  cache.require_subcommand(0, 1);
+
   app.add_subcommand("serve", "Serve models over HTTP");
   // Only now, or the commands would inherit it. An unknown command is then ours to report.
   app.prefix_command();
 
   return run_program(app, argc, argv, [&] {
     if (const auto unknown = app.remaining(); !unknown.empty() || app.get_subcommands().empty()) {
-      throw CLI::ValidationError("expected a command: compile, run, inspect, bench or serve" +
+      throw CLI::ValidationError("expected a command: compile, run, inspect, bench, cache or serve" +
                                  (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
+    }
+    if (cache.parsed()) {
+      if (cache.get_subcommands().empty()) throw CLI::ValidationError("expected list or clear");
+      list.parsed() ? list_cache() : clear_cache();
+      return;
     }
     if (compile.parsed()) {
       compile_command(arguments);

@@ -61,13 +61,19 @@ def start_compiling(*command):
         # A shell has its background jobs, which the tests may be, ignore interrupts.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    (compiler,) = wait_for(
-        lambda: [pid for pid, parent in living_compilers().items() if parent == process.pid]
-    )
+    return process, pause_compiler_of(process)
+
+
+def pause_compiler_of(process, other_than=None):
+    def compilers():
+        children = {pid for pid, parent in living_compilers().items() if parent == process.pid}
+        return children - {other_than}
+
+    (compiler,) = wait_for(compilers)
     # It has started in earnest once it has read from its request.
     wait_for(lambda: Path(f"/proc/{compiler}/fdinfo/0").read_text().split()[1] != "0")
     os.kill(compiler, signal.SIGSTOP)
-    return process, compiler
+    return compiler
 
 
 @pytest.mark.parametrize(
@@ -101,12 +107,50 @@ def test_compiling_needs_no_temporary_folder(folder, monkeypatch):
     assert call(INGOT, "compile", "m.onnx").stderr == ""
 
 
-def test_a_killed_compiler_is_an_error_and_the_next_try_works(folder):
+def test_a_killed_compiler_is_a_warning_and_starts_again(folder):
     process, compiler = start_compiling(INGOT, "compile", "m.onnx")
     os.kill(compiler, signal.SIGKILL)
+    (warning,) = process.communicate(timeout=60)[1].splitlines()
+    assert "the compiler died: Killed" in warning
+    assert process.returncode == 0
+    (entry,) = set(folder.glob("*.ingot")) - {folder / "m.ingot"}
+    assert {path.name for path in folder.iterdir()} == {"m.onnx", "m.ingot", entry.name, ".lock"}
+    call(INGOT, "compile", "m.onnx", "--no-cache")
+    assert entry.read_bytes() == (folder / "m.ingot").read_bytes()
+
+
+def test_a_compiler_that_is_killed_twice_is_an_error(folder):
+    process, compiler = start_compiling(INGOT, "compile", "m.onnx")
+    os.kill(compiler, signal.SIGKILL)
+    os.kill(pause_compiler_of(process, other_than=compiler), signal.SIGKILL)
     assert "the compiler was killed" in process.communicate(timeout=60)[1]
     assert process.returncode == 1
-    assert call(INGOT, "compile", "m.onnx").stderr == ""
+
+
+def test_a_waiter_takes_over_from_a_killed_owner(folder):
+    owner, compiler = start_compiling(INGOT, "compile", "m.onnx")
+    waiters = [
+        subprocess.Popen(
+            [INGOT, "inspect", "m.onnx"],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"INGOT_LOG_LEVEL": "info"},
+        )
+        for _ in range(3)
+    ]
+
+    def waits(process):
+        with contextlib.suppress(OSError):
+            files = Path(f"/proc/{process.pid}/fd").iterdir()
+            return any(file.readlink().name == ".lock" for file in files)
+
+    wait_for(lambda: all(map(waits, waiters)))
+    owner.kill()
+    owner.communicate()
+    logs = b"".join(waiter.communicate(timeout=120)[1] for waiter in waiters)
+    assert [waiter.returncode for waiter in waiters] == [0] * 3
+    assert [logs.count(word) for word in (b"compiling", b"loaded", b"warning")] == [1, 2, 0]
+    assert compiler not in living_compilers()
 
 
 def test_a_crash_is_an_error_with_what_the_compiler_said(folder):
