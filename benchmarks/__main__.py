@@ -9,10 +9,15 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import ingot
-from benchmarks import caching, compilation, inference, loading, report
+from benchmarks import caching, compilation, inference, loading, report, sessions
 from models import zoo
 
-PARTS = ("speed", "compile", "cache", "load")
+# Each of these has a model of its own.
+SESSION_PARTS = {
+    "step": ("mlp", sessions.measure_step),
+    "prefetch": ("mobilenetv2", sessions.measure_prefetch),
+}
+PARTS = ("speed", "compile", "cache", "load", *SESSION_PARTS)
 
 
 def parse_arguments() -> tuple[list[str], list[inference.Case]]:
@@ -31,13 +36,21 @@ def parse_arguments() -> tuple[list[str], list[inference.Case]]:
             parser.error(f"{name!r} is not one of {', '.join([*PARTS, *selectors])}")
     parts = [part for part in PARTS if part in names]
     cases = [case for case in inference.CASES if case.model in names or case.name in names]
-    return parts or list(PARTS), cases or list(inference.CASES)
+    cases = cases or list(inference.CASES)
+    models = {case.model for case in cases}
+    unwanted = [part for part, (model, _) in SESSION_PARTS.items() if model not in models]
+    return parts or [part for part in PARTS if part not in unwanted], cases
 
 
 def main() -> None:
     parts, cases = parse_arguments()
-    models = {case.model: zoo.path(case.model) for case in cases}
     report.print_machine()
+    for part, (model, measure) in SESSION_PARTS.items():
+        if part in parts:
+            measure(zoo.path(model))
+    if set(parts) <= set(SESSION_PARTS):
+        return
+    models = {case.model: zoo.path(case.model) for case in cases}
     if "compile" in parts:
         compilation.measure(models)
     if "cache" in parts:
