@@ -34,5 +34,8 @@ endif()
 foreach(folder core runtime graph onnx passes codegen compiler engine server cli python)
   add_subdirectory(src/${folder})
 endforeach()
+if(INGOT_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
 
 install(FILES python/_ingot_launcher.py DESTINATION .)

@@ -27,3 +27,5 @@ endif()
 target_link_libraries(ingot PRIVATE ingot_onnx_builder)
 target_link_options(ingot PRIVATE LINKER:--exclude-libs=libingot_onnx.a:libingot_graph.a)
 ingot_package(ingot)
+
+ingot_test(sessions SOURCES session_test.cpp LINK ingot)
