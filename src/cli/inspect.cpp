@@ -47,16 +47,6 @@ void print_kernels(const Json& kernels) {
   }
 }
 
-/// The variant that runs here need not be the one that the report begins with.
-Json report_of(std::string_view target, const Json& report) {
-  if (const auto others = report.find("other_variants"); others != report.end()) {
-    for (const Json& variant : *others) {
-      if (variant.at("target") == target) return variant;
-    }
-  }
-  return report;
-}
-
 }  // namespace
 
 void inspect(const Executable& executable, bool as_json) {

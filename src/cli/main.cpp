@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include "cli/commands.h"
 #include "cli/compile_flags.h"
@@ -63,6 +64,20 @@ void compile_command(const Arguments& arguments) {
   fmt::print("{}\n", output.string());
 }
 
+void profile_command(const Arguments& arguments) {
+  ProfileFormat format = ProfileFormat::kTable;
+  if (!arguments.output.empty()) {
+    const std::string name = boost::to_lower_copy(arguments.output);
+    if (!name.ends_with(".html") && !name.ends_with(".json")) {
+      throw CLI::ValidationError(
+          "-o", fmt::format("expected FILE.html or FILE.json, got '{}'", arguments.output));
+    }
+    format = name.ends_with(".html") ? ProfileFormat::kPage : ProfileFormat::kTrace;
+  }
+  profile(arguments.flags.open(arguments.model), arguments.model, arguments.inputs,
+          arguments.flags.threads(), format, arguments.output);
+}
+
 /// The server is a program of its own, so that the other commands need not load it.
 int hand_over_to_server(char** argv) {
   std::string program = packaged_program("ingot-serve").string();
@@ -99,6 +114,10 @@ int dispatch(int argc, char** argv) {
   add_inputs(bench, "Inputs to use instead of made-up ones", arguments);
   bench.add_flag("--json", arguments.json, "Print JSON");
 
+  CLI::App& profile = add_command(app, "profile", "Time each kernel of a model", arguments);
+  add_inputs(profile, "Inputs to use instead of made-up ones", arguments);
+  add_output(profile, "FILE", "Write a page (.html) or a Chrome trace (.json)", arguments);
+
   CLI::App& cache = *app.add_subcommand("cache", "Show or empty the cache of compiled models");
   const CLI::App& list = *cache.add_subcommand("list", "Show the entries, the last used first");
   cache.add_subcommand("clear", "Remove every entry");
@@ -110,8 +129,9 @@ int dispatch(int argc, char** argv) {
 
   return run_program(app, argc, argv, [&] {
     if (const auto unknown = app.remaining(); !unknown.empty() || app.get_subcommands().empty()) {
-      throw CLI::ValidationError("expected a command: compile, run, inspect, bench, cache or serve" +
-                                 (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
+      throw CLI::ValidationError(
+          "expected a command: compile, run, inspect, bench, profile, cache or serve" +
+          (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
     }
     if (cache.parsed()) {
       if (cache.get_subcommands().empty()) throw CLI::ValidationError("expected list or clear");
@@ -120,6 +140,10 @@ int dispatch(int argc, char** argv) {
     }
     if (compile.parsed()) {
       compile_command(arguments);
+      return;
+    }
+    if (profile.parsed()) {
+      profile_command(arguments);
       return;
     }
     const Executable executable =

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "cli/printable.h"
+
 namespace ingot::cli {
 
 using Json = nlohmann::ordered_json;
@@ -14,13 +16,14 @@ inline void print_json(const Json& json) {
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-/// A model's names may hold anything, which must not drive the terminal.
-inline std::string printable(std::string_view text) {
-  std::string result;
-  for (const unsigned char byte : text) {
-    result += byte < ' ' ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
+/// The variant that runs here need not be the one that the report begins with.
+inline Json report_of(std::string_view target, const Json& report) {
+  if (const auto others = report.find("other_variants"); others != report.end()) {
+    for (const Json& variant : *others) {
+      if (variant.at("target") == target) return variant;
+    }
   }
-  return result;
+  return report;
 }
 
 }  // namespace ingot::cli

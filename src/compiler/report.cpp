@@ -4,7 +4,10 @@
 
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <unordered_set>
 
+#include "codegen/kernels/winograd.h"
+#include "compiler/traffic.h"
 #include "graph/kernel.h"
 #include "graph/print.h"
 
@@ -14,19 +17,117 @@ namespace {
 using namespace graph;
 using Json = nlohmann::ordered_json;
 
-Json describe_kernel(const Node& node, std::size_t index) {
-  const std::vector<Stage>& stages = node.as<Fused>()->kernel->stages;
+// Writes sizes as trees over the inputs' extents; see docs/profiling.md.
+class Formulas {
+ public:
+  explicit Formulas(const Module& module) : known_(input_symbols(module)) {
+    for (std::size_t input = 0; input < module.main.parameters.size(); ++input) {
+      const Dims& shape = module.main.parameters[input]->shape;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (const auto name = shape[axis].symbol_name()) {
+          extents_.emplace(*name, Json::array({"extent", input, axis}));
+        }
+      }
+    }
+  }
+
+  Json operator()(const Dim& dim) const {
+    if (!only_mentions(dim, known_)) return nullptr;
+    if (dim.constant()) return dim.offset();
+    Json sum = Json::array({"add"});
+    for (const Dim::Term& term : dim.terms()) {
+      Json factors = Json::array({"multiply"});
+      if (term.coefficient != 1) factors.push_back(term.coefficient);
+      for (const auto& atom : term.factors) factors.push_back(of(*atom));
+      sum.push_back(unwrapped(std::move(factors)));
+    }
+    if (dim.offset() != 0) sum.push_back(dim.offset());
+    return unwrapped(std::move(sum));
+  }
+
+ private:
+  static Json unwrapped(Json list) { return std::move(list.size() == 2 ? list[1] : list); }
+
+  [[nodiscard]] Json of(const Dim::Atom& atom) const {
+    const auto binary = [&](const char* name) {
+      return Json::array({name, (*this)(atom.left), (*this)(atom.right)});
+    };
+    switch (atom.kind) {
+      case Dim::Atom::Kind::kFloorDiv:
+        return binary("floor_divide");
+      case Dim::Atom::Kind::kMin:
+        return binary("min");
+      case Dim::Atom::Kind::kMax:
+        return binary("max");
+      case Dim::Atom::Kind::kBroadcast:
+        return binary("broadcast");
+      case Dim::Atom::Kind::kSymbol:
+        break;
+    }
+    return extents_.at(atom.name);
+  }
+
+  std::set<std::string> known_;
+  std::map<std::string, Json> extents_;
+};
+
+Json describe_kernel(const Node& node, std::size_t index, const Formulas& formula) {
+  const Kernel& kernel = *node.as<Fused>()->kernel;
   Dim operations = 0;
-  for (const Stage& stage : stages) operations = operations + operations_of(stage);
-  Dim bytes = byte_size(*node.output());
-  for (const Value* input : node.inputs) bytes = bytes + byte_size(*input);
+  Dim winograd = 0;
+  for (const Stage& stage : kernel.stages) {
+    operations = operations + operations_of(stage);
+    winograd = max(winograd, codegen::winograd_applies(stage));
+  }
+  const Value& output = *node.output();
+  const Dim bytes = byte_size(output) + bytes_read(kernel);
+  Json shape = Json::array();
+  for (const Dim& extent : output.shape) shape.push_back(formula(extent));
   return {{"index", index},
-          {"kind", kind_of(stages.back())},
+          {"kind", kind_of(kernel.stages.back())},
           {"sources", node.sources},
-          {"output", to_string(*node.output())},
+          {"output", to_string(output)},
+          {"dtype", name_of(output.dtype)},
           {"operations", operations.str()},
-          {"bytes", bytes.str()}};
+          {"bytes", bytes.str()},
+          {"formulas",
+           {{"shape", shape},
+            {"output_bytes", formula(byte_size(output))},
+            {"operations", formula(operations)},
+            {"bytes", formula(bytes)},
+            {"winograd", formula(winograd)}}}};
 }
+
+// For each value, the number of the last kernel that runs while it is needed. A value that an If or
+// a Loop reads from outside is needed until that ends.
+class LastUses {
+ public:
+  explicit LastUses(const Graph& main) { visit(main); }
+
+  [[nodiscard]] std::size_t of(const Value* value) const { return ends_.at(value) - 1; }
+
+ private:
+  void visit(const Graph& graph) {
+    std::unordered_set<const Value*> own;
+    const auto use_inputs = [&](const Node& node) {
+      for (const Value* input : node.inputs) {
+        if (own.contains(input)) ends_[input] = kernels_;
+      }
+    };
+    for (const auto& node : graph.nodes) {
+      if (node->as<Fused>() != nullptr) {
+        own.insert(node->output());
+        ends_[node->output()] = ++kernels_;
+      }
+      for (const Graph& region : node->regions) visit(region);
+      use_inputs(*node);
+      for (const Graph& region : node->regions) for_each_node(region, use_inputs);
+    }
+  }
+
+  std::size_t kernels_ = 0;
+  std::unordered_map<const Value*, std::size_t> ends_;
+};
 
 Json describe_variant(const Module& module, const MemoryPlan& plan,
                       const codegen::Variant& variant) {
@@ -39,20 +140,30 @@ Json describe_variant(const Module& module, const MemoryPlan& plan,
   }
   Json kernels = Json::array();
   Json allocated = Json::array();
+  Json lifetimes = Json::array();
+  const Formulas formulas(module);
+  const LastUses last_uses(module.main);
   for_each_node(module.main, [&](const Node& node) {
     if (node.as<Fused>() == nullptr) return;
     const MemoryPlan::Place& place = plan.places.at(node.output());
-    if (place.kind == MemoryPlan::Place::Kind::kSlot)
+    if (place.kind == MemoryPlan::Place::Kind::kSlot) {
       slots[place.index]["kernels"].push_back(kernels.size());
+      lifetimes.push_back({{"slot", place.index},
+                           {"first", kernels.size()},
+                           {"last", last_uses.of(node.output())}});
+    }
     if (place.kind == MemoryPlan::Place::Kind::kAllocated) allocated.push_back(kernels.size());
-    kernels.push_back(describe_kernel(node, kernels.size()));
+    kernels.push_back(describe_kernel(node, kernels.size(), formulas));
   });
   return {{"target", variant.target->name},
           {"code_bytes", variant.image.bytes.size()},
           {"weight_bytes", variant.weights.size()},
           {"kernels", kernels},
           {"memory",
-           {{"arena_bytes", arena.str()}, {"slots", slots}, {"allocated_at_run_time", allocated}}}};
+           {{"arena_bytes", arena.str()},
+            {"slots", slots},
+            {"lifetimes", lifetimes},
+            {"allocated_at_run_time", allocated}}}};
 }
 
 }  // namespace

@@ -106,6 +106,28 @@ TEST_F(Call, ReportsTheFirstFailureOfAnyTask) {
   EXPECT_EQ(status, INGOT_INVALID_ARGUMENT);
 }
 
+TEST_F(Call, OffersTheProfileServiceOnlyWithAProfiler) {
+  program = [](ingot_abi_call* call) {
+    if (call->profile != nullptr) {
+      call->profile(call, 7, 0);
+      call->profile(call, 7, 1);
+    }
+    call->fail(call, INGOT_INTERNAL, call->profile != nullptr ? "on" : "off", nullptr);
+  };
+  EXPECT_EQ(run(), "off");
+
+  std::vector<std::intptr_t> marks;
+  ingot_profiler profiler = {.context = &marks};
+  options.profiler = &profiler;
+  EXPECT_THAT(run(), HasSubstr("`mark` is null"));
+  profiler.mark = [](void* context, std::intptr_t kernel, std::intptr_t finished) {
+    auto& seen = *static_cast<std::vector<std::intptr_t>*>(context);
+    seen.insert(seen.end(), {kernel, finished});
+  };
+  EXPECT_EQ(run(), "on");
+  EXPECT_THAT(marks, ElementsAre(INGOT_WHOLE_CALL, 0, 7, 0, 7, 1, INGOT_WHOLE_CALL, 1));
+}
+
 TEST_F(Call, RefusesSizesThatCannotBe) {
   program = [](ingot_abi_call* call) { EXPECT_EQ(call->arena(call, -1), nullptr); };
   EXPECT_THAT(run(), HasSubstr("too large"));

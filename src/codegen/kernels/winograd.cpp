@@ -265,14 +265,21 @@ bool suits(const graph::Stage& stage, const graph::ConvAnchor& anchor) {
 
 }  // namespace
 
-Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
+Dim winograd_applies(const graph::Stage& stage) {
   // The size of one image decides, so that a row gets the same answer in any batch.
   constexpr std::int64_t kSmallestSide = 9;
+  const auto* anchor = std::get_if<graph::ConvAnchor>(&stage.anchor);
+  if (anchor == nullptr || !suits(stage, *anchor)) return 0;
+  const Dim side = min(anchor->patches.output[0], anchor->patches.output[1]);
+  if (always_at_most(side + 1, kSmallestSide)) return 0;
+  return min(max(side + 1 - kSmallestSide, Dim(0)), Dim(1));
+}
+
+Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
   const graph::Stage& stage = context.stage();
   const Dims& output = anchor.patches.output;
-  if (!suits(stage, anchor)) return convert(0, DType::kBool);
-  const Dim side = min(output[0], output[1]);
-  if (always_at_most(side + 1, kSmallestSide)) return convert(0, DType::kBool);
+  const Dim applies = winograd_applies(stage);
+  if (applies == 0) return convert(0, DType::kBool);
 
   const Dim& channels = anchor.patches.shape.back();
   const Dim& filters = stage.shape[2];
@@ -285,7 +292,7 @@ Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
   const Dims items = {plan.tiles.blocks(), ceil_div(filters, tiling.width())};
 
   const Var done(convert(0, DType::kBool));
-  when(context.evaluate(side) >= kSmallestSide, [&] {
+  when(context.evaluate(applies) != 0, [&] {
     // Few ranges, because each evaluates the patches of its first block anew.
     constexpr int kRangesPerWorker = 2;
     done.set(~context.flag_raised_by([&] {

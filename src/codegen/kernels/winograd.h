@@ -4,6 +4,9 @@
 
 namespace ingot::codegen {
 
+/// 1 for the sizes at which try_winograd tries the method on `stage`, and 0 for the others.
+Dim winograd_applies(const graph::Stage& stage);
+
 /// Computes a 3x3 convolution with a quarter of the multiplications, where that pays. Returns
 /// whether it did, which is a constant false if the convolution never suits.
 ///

@@ -1,0 +1,87 @@
+#include "cli/profile/workload.h"
+
+#include <algorithm>
+
+#include "cli/output.h"
+#include "core/fail.h"
+
+namespace ingot::cli {
+namespace {
+
+Size apply(const std::string& operation, std::int64_t a, std::int64_t b) {
+  std::int64_t result = 0;
+  if (operation == "add") return __builtin_add_overflow(a, b, &result) ? Size() : result;
+  if (operation == "multiply") return __builtin_mul_overflow(a, b, &result) ? Size() : result;
+  if (operation == "min") return std::min(a, b);
+  if (operation == "max") return std::max(a, b);
+  if (operation == "broadcast") return a == 1 ? b : a;
+  if (operation == "floor_divide") {
+    if (b == 0) return 0;
+    if (b == -1) return apply("multiply", a, b);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+  }
+  fail(Code::kUnsupported, "the report has a formula that is newer than this release");
+}
+
+Size evaluate(const Json& formula, std::span<const Tensor> inputs) {
+  if (formula.is_null()) return {};
+  if (formula.is_number()) return formula.get<std::int64_t>();
+  const std::string operation = formula.at(0);
+  if (operation == "extent") return inputs[formula.at(1)].shape().at(formula.at(2));
+  Size result = evaluate(formula.at(1), inputs);
+  for (std::size_t i = 2; result && i < formula.size(); ++i) {
+    const Size next = evaluate(formula[i], inputs);
+    result = next ? apply(operation, *result, *next) : next;
+  }
+  return result;
+}
+
+Workload::Kernel describe_kernel(const Json& kernel, std::span<const Tensor> inputs) {
+  if (!kernel.contains("formulas")) {
+    fail(Code::kUnsupported, "this file is too old to be profiled; compile its model again");
+  }
+  const Json& formulas = kernel.at("formulas");
+  std::vector<std::string> shape;
+  for (const Json& formula : formulas.at("shape")) {
+    const Size extent = evaluate(formula, inputs);
+    shape.push_back(extent ? std::to_string(*extent) : "?");
+  }
+
+  return {.index = kernel.at("index"),
+          .kind = kernel.at("kind"),
+          .sources = kernel.at("sources").get<std::vector<std::string>>(),
+          .output =
+              fmt::format("{}[{}]", kernel.at("dtype").get<std::string>(), fmt::join(shape, ", ")),
+          .operations = evaluate(formulas.at("operations"), inputs),
+          .bytes = evaluate(formulas.at("bytes"), inputs),
+          .winograd = evaluate(formulas.at("winograd"), inputs) == 1};
+}
+
+}  // namespace
+
+Workload describe_workload(const Executable& executable, std::span<const Tensor> inputs) {
+  const Json report = report_of(executable.target(), Json::parse(executable.report()));
+  const Json& kernels = report.at("kernels");
+  const Json& memory = report.at("memory");
+  Workload workload{.weight_bytes = report.at("weight_bytes"),
+                    .slot_bytes = std::vector<std::int64_t>(memory.at("slots").size()),
+                    .allocated_at_run_time = memory.at("allocated_at_run_time").size()};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    workload.inputs.push_back(fmt::format("{}: {}[{}]", valid_utf8(executable.inputs()[i].name),
+                                          name_of(inputs[i].dtype()),
+                                          fmt::join(inputs[i].shape(), ", ")));
+  }
+  for (const Json& kernel : kernels) workload.kernels.push_back(describe_kernel(kernel, inputs));
+  for (const Json& entry : memory.value("lifetimes", Json::array())) {
+    Workload::Lifetime lifetime{entry.at("slot"), entry.at("first"), entry.at("last")};
+    // The inputs settle the size of all that is in the arena.
+    lifetime.bytes =
+        evaluate(kernels.at(lifetime.first).at("formulas").at("output_bytes"), inputs).value();
+    std::int64_t& slot = workload.slot_bytes.at(lifetime.slot);
+    slot = std::max(slot, lifetime.bytes);
+    workload.lifetimes.push_back(lifetime);
+  }
+  return workload;
+}
+
+}  // namespace ingot::cli
