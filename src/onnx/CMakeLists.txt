@@ -47,3 +47,5 @@ add_library(ingot_onnx_builder OBJECT
   builder/attributes.cpp builder/builder.cpp builder/draft.cpp builder/draft_nodes.cpp
   builder/losses.cpp builder/signature.cpp builder/typing.cpp "${generated}/onnx_signatures.inc")
 target_link_libraries(ingot_onnx_builder PUBLIC ingot_onnx ingot_onnx_proto)
+
+ingot_test(builder SOURCES builder_test.cpp LINK ingot)

@@ -1,5 +1,6 @@
 #include "ingot/builder.h"
 
+#include "core/fail.h"
 #include "onnx/builder/draft.h"
 
 namespace ingot {

@@ -45,7 +45,9 @@ class Draft {
       return change();
     } catch (const Error& error) {
       roll_back(start);
-      if (name.empty()) fail(error.code(), "{}: {}", what, error.what());
+      if (name.empty() || name.find('\0') != std::string_view::npos) {
+        fail(error.code(), "{}: {}", what, error.what());
+      }
       fail(error.code(), "{} '{}': {}", what, name, error.what());
     } catch (...) {
       roll_back(start);

@@ -14,8 +14,8 @@ namespace {
 
 using graph::Dims;
 
-/// A character for each output: a digit is its rank, 'a' means the rank of the first input, and
-/// 'A' its shape. These are the operators that Ingot lacks, or lacks a form of.
+/// A character for each output: a digit is its rank, 'a' the rank of the first input, 'A' its
+/// shape, and 'B' that of the second. These are operators that Ingot lacks, or lacks a form of.
 struct RankRule {
   std::string_view name;
   std::string_view outputs;
@@ -28,16 +28,18 @@ constexpr auto kRankRules = std::to_array<RankRule>({
     {"Cast", "A"}, {"CastLike", "A"}, {"CategoryMapper", "A"}, {"CenterCropPad", "a"},
     {"Conv", "a"}, {"ConvInteger", "a"}, {"ConvTranspose", "a"}, {"CumProd", "A"}, {"CumSum", "A"},
     {"DFT", "a"}, {"DeformConv", "a"}, {"DequantizeLinear", "A"}, {"Dropout", "AA"}, {"GRU", "43"},
-    {"GridSample", "a"}, {"HammingWindow", "1"}, {"HannWindow", "1"}, {"Identity", "A"},
-    {"ImageDecoder", "3"}, {"Imputer", "A"}, {"LSTM", "433"}, {"LabelEncoder", "A"},
-    {"LinearClassifier", "12"}, {"LinearRegressor", "2"}, {"LogCumSumExp", "A"}, {"LpPool", "a"},
-    {"MaxPool", "aa"}, {"MaxRoiPool", "4"}, {"MaxUnpool", "a"}, {"MelWeightMatrix", "2"},
-    {"Multinomial", "2"}, {"NonMaxSuppression", "2"}, {"Pad", "a"}, {"QLinearConv", "a"},
-    {"QuantizeLinear", "A"}, {"RNN", "43"}, {"RandomNormalLike", "A"}, {"RandomUniformLike", "A"},
-    {"RegexFullMatch", "A"}, {"Resize", "a"}, {"ReverseSequence", "A"}, {"RoiAlign", "4"},
-    {"RotaryEmbedding", "A"}, {"STFT", "4"}, {"SVMClassifier", "12"}, {"SVMRegressor", "2"},
-    {"ScatterElements", "A"}, {"ScatterND", "A"}, {"Slice", "a"}, {"TensorScatter", "A"},
-    {"TfIdfVectorizer", "a"}, {"TopK", "aa"}, {"TreeEnsemble", "2"}, {"Upsample", "a"},
+    {"GeGLU", "a"}, {"GridSample", "a"}, {"HammingWindow", "1"}, {"HannWindow", "1"},
+    {"Identity", "A"}, {"ImageDecoder", "3"}, {"Imputer", "A"}, {"LSTM", "433"},
+    {"LabelEncoder", "A"}, {"LinearClassifier", "12"}, {"LinearRegressor", "2"},
+    {"LogCumSumExp", "A"}, {"LpPool", "a"}, {"MaxPool", "aa"}, {"MaxRoiPool", "4"},
+    {"MaxUnpool", "a"}, {"MelWeightMatrix", "2"}, {"Multinomial", "2"}, {"NonMaxSuppression", "2"},
+    {"OptionalHasElement", "0"}, {"Pad", "a"}, {"QLinearConv", "a"}, {"QuantizeLinear", "A"},
+    {"RNN", "43"}, {"RandomNormalLike", "A"}, {"RandomUniformLike", "A"}, {"RegexFullMatch", "A"},
+    {"Resize", "a"}, {"ReverseSequence", "A"}, {"RoiAlign", "4"}, {"RotaryEmbedding", "A"},
+    {"STFT", "4"}, {"SVMClassifier", "12"}, {"SVMRegressor", "2"}, {"ScatterElements", "A"},
+    {"ScatterND", "A"}, {"SequenceLength", "0"}, {"Slice", "a"}, {"SwiGLU", "a"},
+    {"TensorScatter", "A"}, {"TfIdfVectorizer", "a"}, {"TopK", "aa"}, {"TreeEnsemble", "2"},
+    {"Upsample", "a"},
 });
 // clang-format on
 
@@ -55,6 +57,20 @@ std::string_view rank_rule(const proto::NodeProto& node, const Signature& signat
              : "";
 }
 
+/// For the operators whose rank follows from more than that of one input.
+std::optional<std::int64_t> computed_rank(std::string_view name, const InputTypes& inputs) {
+  if (name == "QLinearMatMul" && inputs[0].shape && inputs[3].shape) {
+    const std::size_t a = inputs[0].shape->size();
+    const std::size_t b = inputs[3].shape->size();
+    if (a >= 2 && b >= 2) return std::max(a, b);
+  }
+  if ((name == "AffineGrid" || name == "Col2Im") && inputs[1].shape) {
+    const auto length = graph::product(*inputs[1].shape).constant();
+    if (length && *length <= INGOT_MAX_RANK) return *length + (name == "Col2Im" ? 2 : 0);
+  }
+  return {};
+}
+
 std::optional<Dims> estimate_shape(const proto::NodeProto& node, const Signature& signature,
                                    const InputTypes& inputs, std::size_t index,
                                    graph::Symbols& symbols) {
@@ -70,6 +86,7 @@ std::optional<Dims> estimate_shape(const proto::NodeProto& node, const Signature
   if (signature.name == "Det" && inputs[0].shape && inputs[0].shape->size() >= 2) {
     return Dims(inputs[0].shape->begin(), inputs[0].shape->end() - 2);
   }
+  if (const auto rank = computed_rank(signature.name, inputs)) return of_rank(*rank);
   const std::string_view rule = rank_rule(node, signature);
   if (index >= rule.size()) return {};
   const char code = rule[index];
