@@ -109,6 +109,7 @@ std::string outline_of(const onnx::GraphDef& graph) {
                                  input.shape ? to_string(*input.shape) : ""));
   }
   std::vector<std::string_view> operators;
+  operators.reserve(graph.nodes.size());
   for (const onnx::NodeDef& node : graph.nodes) operators.emplace_back(node.op_type);
   return fmt::format("({}) {}", fmt::join(inputs, ", "), fmt::join(operators, " "));
 }

@@ -26,6 +26,7 @@ auto fields_of(Record& record) {
 std::string describe(const CompileOptions& given) {
   const auto& [targets, dims, shapes, constants, options] = given;
   std::vector<std::string> parts;
+  parts.reserve(dims.size() + shapes.size() + constants.size() + options.size());
   for (const auto& [name, size] : dims) parts.push_back(fmt::format("dim {:?}={}", name, size));
   for (const auto& [name, shape] : shapes) {
     parts.push_back(fmt::format("shape {:?}=[{}]", name, fmt::join(shape, ", ")));
