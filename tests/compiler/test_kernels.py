@@ -49,6 +49,12 @@ def test_matmul_with_every_size_free(runner):
     )
 
 
+def test_a_long_product_of_like_terms_keeps_its_digits(runner):
+    run = runner(model("(float[1, k] x, float[k, 1] w) => (float[?] y) { y = MatMul(x, w) }"))
+    y = run({"x": np.full((1, 50000), 0.1, "f"), "w": np.ones((50000, 1), "f")})["y"]
+    np.testing.assert_allclose(y, 5000, rtol=1e-5)
+
+
 def test_matmul_over_no_depth_is_zero(runner):
     source = model("(float[3, k] x, float[k, 5] w) => (float[?] y) { y = MatMul(x, w) }")
     result = runner(source)({"x": np.ones((3, 0), "f"), "w": np.ones((0, 5), "f")})

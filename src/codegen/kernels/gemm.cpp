@@ -3,7 +3,8 @@
 //     for each tile of the block:                        summed in registers
 //       after the last slice, the epilogue
 //
-// Each sum runs over the depth in order, so it is the same however the rest is divided.
+// Each slice is summed from zero, which rounds less than one long sum. Slices are fixed at compile
+// time, so a sum is the same however the rest is divided.
 #include "codegen/kernels/gemm.h"
 
 #include "codegen/kernels/body.h"
@@ -98,8 +99,8 @@ class GemmTask {
         prefetch_tile(block, row);
         tiles_.for_height(rows, [&](int height) {
           RegisterTile registers(slice, height);
-          when(begin > 0, [&] { registers.load(sums); });
           left_->feed(row, begin, end, registers);
+          when(begin > 0, [&] { registers.add(sums); });
           registers.store(sums);
         });
         when(sliced_ ? end == units : Expr(1), [&] { finish_tile(block, row, rows, sums); });

@@ -34,9 +34,9 @@ RegisterTile::RegisterTile(const PanelSlice& slice, int height)
       sums_(accumulators(height * tiling_.vectors, graph::Scalar{tiling_.dtype}, tiling_.lanes)),
       right_(slice.start) {}
 
-void RegisterTile::load(Ptr sums) const {
+void RegisterTile::add(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    sums_[i].set((sums + i * tiling_.lanes).load({tiling_.lanes}));
+    sums_[i].set(sums_[i].get() + (sums + i * tiling_.lanes).load({tiling_.lanes}));
   }
 }
 

@@ -24,7 +24,7 @@ class RegisterTile {
   RegisterTile(const PanelSlice& slice, int height);
 
   // In memory, the sums are dense.
-  void load(Ptr sums) const;
+  void add(Ptr sums) const;
   void store(Ptr sums) const;
 
   /// Adds the products of `length` elements of each row, `stride` apart, and the next `length`

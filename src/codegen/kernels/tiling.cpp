@@ -46,9 +46,12 @@ Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& depth,
   const double k = std::max(depth.estimate(), 1.0);
   tiling.streams = prepacked && k * n.estimate() * element > cache / 2;
 
-  // A quarter of the cache for this slice and as much for the next.
+  // A quarter of the cache for this slice and as much for the next. One that the kernel packs is
+  // used at once, so it had better fit the level 1 cache.
+  constexpr double kLevel1Bytes = 32 << 10;
+  const double slice_bytes = prepacked ? cache / 4 : kLevel1Bytes / 2;
   const double unit_bytes = static_cast<double>(unit) * tiling.width() * element;
-  const double most_units = std::max(std::floor(cache / 4 / unit_bytes), 1.0);
+  const double most_units = std::max(std::floor(slice_bytes / unit_bytes), 1.0);
   const double units = std::ceil(k / static_cast<double>(unit));
   tiling.slice_units = std::llround(
       depth.constant() ? std::ceil(units / std::ceil(units / most_units)) : most_units);
