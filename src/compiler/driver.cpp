@@ -1,12 +1,12 @@
 #include "compiler/driver.h"
 
 #include <algorithm>
-#include <boost/algorithm/string/case_conv.hpp>
 #include <fstream>
 
 #include "compiler/container.h"
 #include "compiler/report.h"
 #include "core/fail.h"
+#include "core/switches.h"
 #include "graph/print.h"
 #include "onnx/import.h"
 #include "passes/passes.h"
@@ -15,23 +15,6 @@
 
 namespace ingot::compiler {
 namespace {
-
-bool parse_switch(const std::string& key, const std::string& value) {
-  const std::string text = boost::to_lower_copy(value);
-  if (text == "true" || text == "1") return true;
-  if (text == "false" || text == "0") return false;
-  fail(Code::kInvalidArgument, "the option '{}' must be true or false, but is '{}'", key, value);
-}
-
-passes::Options parse_options(const std::map<std::string, std::string>& given) {
-  passes::Options options;
-  for (const auto& [key, value] : given) {
-    if (key != "fuse")
-      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: fuse", key);
-    options.fuse = parse_switch(key, value);
-  }
-  return options;
-}
 
 // Best first, and each once.
 std::set<const codegen::Target*> find_targets(const std::vector<std::string>& names) {
@@ -67,7 +50,7 @@ class Dump {
 }  // namespace
 
 void compile(const CompileRequest& request, const std::function<void(CompileProgress)>& progress) {
-  const passes::Options options = parse_options(request.options.options);
+  const passes::Options options{.fuse = parse_switches(request.options.options).fuse};
   const auto targets = find_targets(request.options.targets);
   Dump dump(request.dump_ir);
   const passes::Observer observer = [&](std::string_view pass, const graph::Module& module) {

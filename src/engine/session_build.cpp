@@ -1,5 +1,9 @@
 #include "engine/session_build.h"
 
+#include <strings.h>
+
+#include <algorithm>
+
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/compilation.h"
@@ -78,6 +82,16 @@ Executable load_session(const SessionRecipe& recipe, const fs::path& path,
   if (const auto found = differences(made_for, wanted); !found.empty()) {
     fail(Code::kInvalidArgument, "'{}' was made for {}. Export this session again.", path.string(),
          fmt::join(found, " and "));
+  }
+  const std::vector<std::string>& targets = recipe.options.targets;
+  const std::string chosen(executable.target());
+  if (std::ranges::none_of(targets, [&](const std::string& target) {
+        return target == "host" || strcasecmp(target.c_str(), chosen.c_str()) == 0;
+      })) {
+    fail(Code::kInvalidArgument,
+         "'{}' would run its code for the target {}, but this session is for {}. Export this "
+         "session again, or leave out `target`.",
+         path.string(), chosen, fmt::join(targets, ", "));
   }
   log::info("loaded '{}'", path.string());
   return executable;

@@ -39,7 +39,7 @@ void save_export(const SessionRecipe& recipe, const Executable& executable,
 
 /// Loads an exported file, with neither the compiler nor the cache. Throws an Error that says what
 /// differs, unless the file was made for the same graph, constant weights, data flow and options.
-/// Its targets and the compiler that made it may be any.
+/// Any compiler may have made it. Any target will do for "host", and otherwise only those named.
 Executable load_session(const SessionRecipe& recipe, const std::filesystem::path& path,
                         const LoadOptions& options);
 

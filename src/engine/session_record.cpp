@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/switches.h"
 #include "engine/digest.h"
 
 namespace ingot {
@@ -36,7 +37,8 @@ std::string describe(const CompileOptions& given) {
                                 name_of(tensor.dtype()), fmt::join(tensor.shape(), ", "),
                                 digest_contents(tensor.elements<const std::byte>(), 1)));
   }
-  for (const auto& [key, value] : options) parts.push_back(fmt::format("{:?}={:?}", key, value));
+  // Defaults are left out, so that a new switch does not turn old files away.
+  if (const auto [fuse] = parse_switches(options); !fuse) parts.emplace_back(R"("fuse"="false")");
   return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
 }
 

@@ -158,6 +158,26 @@ def test_metadata_and_where_weights_are_kept_play_no_part(exported, tmp_path):
         session(path).load_executable(tmp_path / "m.ingot")
 
 
+@pytest.mark.parametrize(("saved", "same", "other"), [(False, 0, 1), ("TRUE", 1, "False")])
+def test_the_spelling_of_a_switch_plays_no_part(tmp_path, saved, same, other):
+    path = tmp_path / "m.ingot"
+    session(options={"fuse": saved}).compile_and_export(path)
+    session(options={"fuse": same}).load_executable(path)
+    with pytest.raises(ingot.InvalidArgument, match="other options"):
+        session(options={"fuse": other}).load_executable(path)
+
+
+def test_a_switch_at_its_default_is_as_good_as_none(exported):
+    loaded = session(options={"fuse": True})
+    loaded.load_executable(exported)
+    assert loaded.from_cache
+
+
+def test_a_session_that_names_its_target_refuses_another(exported):
+    with pytest.raises(ingot.InvalidArgument, match="this session is for elsewhere"):
+        session(target="elsewhere").load_executable(exported)
+
+
 def test_a_file_for_several_targets_loads(tmp_path):
     session(target=["x86-64", "linux-arm64"]).compile_and_export(tmp_path / "m.ingot")
     loaded = session()

@@ -67,7 +67,8 @@ std::vector<const TimedKernel*> slowest_first(const Profile& profile) {
   std::vector<const TimedKernel*> kernels;
   kernels.reserve(profile.kernels.size());
   for (const TimedKernel& kernel : profile.kernels) kernels.push_back(&kernel);
-  std::ranges::stable_sort(kernels, std::greater(), &TimedKernel::seconds);
+  std::ranges::sort(kernels, {},
+                    [](const TimedKernel* each) { return std::pair(-each->seconds, each); });
   return kernels;
 }
 

@@ -30,7 +30,7 @@ std::string render_trace(const Subject& subject, std::span<const Event> events) 
   using Microseconds = std::chrono::duration<double, std::micro>;
   // Viewers nest events in the order that they begin. A run is recorded after its kernels.
   std::vector<Event> sorted(events.begin(), events.end());
-  std::ranges::stable_sort(sorted, {}, [](const Event& event) {
+  std::ranges::sort(sorted, {}, [](const Event& event) {
     return std::pair(event.start, event.kernel != INGOT_WHOLE_CALL);
   });
 
