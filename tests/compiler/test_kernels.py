@@ -27,6 +27,12 @@ def test_matmul_by_packed_weights(runner):
     check(runner(source), source, *sizes(m=[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 25, 101]))
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_matmul_of_a_few_fixed_rows(runner, rows):
+    source = model(f"(float[{rows}, 19] x) => (float[?] y) {{ y = MatMul(x, w) }}", w=(19, 150))
+    check(runner(source), source)
+
+
 def test_matmul_deeper_than_a_slice(runner):
     source = model("(float[m, 9001] x) => (float[?] y) { y = MatMul(x, w) }", w=(9001, 35))
     check(runner(source), source, *sizes(m=[1, 7, 71]))
@@ -167,7 +173,7 @@ def test_maps_through_views_broadcasts_and_gathers(runner):
             y2 = Gather<axis = 1>(table, i)
             y3 = Gather(table, i)
         }}""",
-        table=(5, 21),
+        table=(10, 21),
         last=[-1],
         first=[-(2**62)],
         zero=[0],

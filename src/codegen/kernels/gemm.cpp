@@ -211,8 +211,8 @@ std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& sh
 void emit_gemm(StageContext& context, const Gemm& gemm) {
   const Dims right_shape = joined(joined(gemm.batch, gemm.depth), {gemm.n});
   auto packing = packing_for(gemm.right, right_shape, gemm.batch.size(), 1);
-  const Tiling tiling = choose_tiling(context, gemm.right.buffer->dtype, product(gemm.depth),
-                                      gemm.unit, gemm.n, packing.has_value());
+  const Tiling tiling = choose_tiling(context, gemm.right.buffer->dtype, gemm.m,
+                                      product(gemm.depth), gemm.unit, gemm.n, packing.has_value());
   if (packing) packing->width = tiling.width();
 
   const Dims items =

@@ -17,25 +17,29 @@ int rows_that_fit(const Geometry& geometry, int vectors) {
 }
 
 // The share of the peak rate that does useful work.
-double efficiency(int rows, int vectors, int lanes, const Dim& n) {
+double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim& n) {
+  const auto rows = static_cast<int>(std::clamp<std::int64_t>(m.bounds().max, 1, most_rows));
+  // Two multipliers with a latency of four cycles need eight sums to stay busy.
+  const double busy = std::min(rows * vectors / 8.0, 1.0);
   const double columns = n.constant() ? std::max<double>(n.estimate(), 1) : 64;
   const double width = vectors * lanes;
   const double filled = columns / (std::ceil(columns / width) * width);
   const double loads_per_product = static_cast<double>(rows + vectors) / (rows * vectors);
   // Wider panels take more of the cache's bandwidth for each product.
-  return filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
+  return busy * filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
 }
 
 }  // namespace
 
-Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& depth, std::int64_t unit,
-                     const Dim& n, bool prepacked) {
+Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
+                     std::int64_t unit, const Dim& n, bool prepacked) {
   const Geometry& geometry = context.geometry();
   const int lanes = context.lanes(dtype);
   Tiling tiling{.dtype = dtype, .lanes = lanes, .rows = rows_that_fit(geometry, 1), .vectors = 1};
   for (int vectors = 2; vectors <= kMaxVectors; ++vectors) {
     const int rows = rows_that_fit(geometry, vectors);
-    if (efficiency(rows, vectors, lanes, n) > efficiency(tiling.rows, tiling.vectors, lanes, n)) {
+    if (efficiency(rows, vectors, lanes, m, n) >
+        efficiency(tiling.rows, tiling.vectors, lanes, m, n)) {
       tiling.rows = rows;
       tiling.vectors = vectors;
     }

@@ -21,9 +21,9 @@ struct Tiling {
   [[nodiscard]] int width() const { return lanes * vectors; }
 };
 
-/// For a right operand of [depth, n], which can be sliced only between groups of `unit` rows.
-Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& depth, std::int64_t unit,
-                     const Dim& n, bool prepacked);
+/// For [m, depth] times [depth, n]. The depth can be sliced only between groups of `unit`.
+Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
+                     std::int64_t unit, const Dim& n, bool prepacked);
 
 /// Rows dealt evenly into tiles, and tiles into blocks, so that none is too short to keep the
 /// multipliers busy.

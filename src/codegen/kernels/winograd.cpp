@@ -283,10 +283,11 @@ Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
 
   const Dim& channels = anchor.patches.shape.back();
   const Dim& filters = stage.shape[2];
-  Tiling tiling = choose_tiling(context, DType::kFloat32, channels * kPoints, 1, filters, true);
-  tiling.block_tiles = 3;  // The patches are stored 36 times over.
   const Dims grid = {anchor.patches.shape[0], ceil_div(output[0], kOutputs),
                      ceil_div(output[1], kOutputs)};
+  Tiling tiling =
+      choose_tiling(context, DType::kFloat32, product(grid), channels * kPoints, 1, filters, true);
+  tiling.block_tiles = 3;  // The patches are stored 36 times over.
   const Plan plan{stage, anchor, channels.offset(),      filters.offset(),
                   grid,  tiling, {product(grid), tiling}};
   const Dims items = {plan.tiles.blocks(), ceil_div(filters, tiling.width())};
