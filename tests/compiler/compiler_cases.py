@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 import ingot
-from programs import parse_model
+from programs import parse_model, random_inputs
 
 
 def model(graph, opset=21, **weights):
@@ -17,18 +17,6 @@ def model(graph, opset=21, **weights):
             weight = random.normal(size=weight).astype(np.float32)
         result.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(weight), name))
     return result
-
-
-def random_inputs(source, sizes):
-    random = np.random.default_rng(0)
-    inputs = {}
-    for entry in source.graph.input:
-        declared = entry.type.tensor_type
-        shape = [sizes[d.dim_param] if d.dim_param else d.dim_value for d in declared.shape.dim]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
-        values = random.normal(size=shape) if dtype.kind == "f" else random.integers(-4, 5, shape)
-        inputs[entry.name] = np.asarray(values).astype(dtype)
-    return inputs
 
 
 def onnx_runtime(source):

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from compiler_cases import assert_close, model, random_inputs
+from compiler_cases import assert_close, model
 
 import ingot
-from programs import INGOT, call
+from programs import INGOT, call, random_inputs
 
 CONSTANTS = {
     "w": (6, 6),

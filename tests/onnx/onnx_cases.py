@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 
 import ingot
+from programs import random_inputs
 
 INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)
@@ -30,22 +31,6 @@ def compile_model(model, **options):
 def refused(code, message):
     """Expects an error with this code, and `message` somewhere in its text."""
     return pytest.raises(ingot.Error, match=re.escape(message), check=lambda e: e.code == code)
-
-
-def random_inputs(model, sizes):
-    random = np.random.default_rng(0)
-    inputs = {}
-    for entry in model.graph.input:
-        declared = entry.type.tensor_type
-        shape = [sizes[d.dim_param] if d.dim_param else d.dim_value for d in declared.shape.dim]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
-        if dtype.kind == "f":
-            values = random.normal(size=shape)
-        else:
-            low, high = {"b": (0, 2), "u": (0, 10), "i": (-9, 10)}[dtype.kind]
-            values = random.integers(low, high, size=shape)
-        inputs[entry.name] = np.asarray(values).astype(dtype)
-    return inputs
 
 
 def assert_same(actual, expected, *, rtol=1e-4, atol=1e-5, context=""):
