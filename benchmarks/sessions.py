@@ -1,6 +1,7 @@
 """A session's step: many small batches at once, and prefetching."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -61,12 +62,20 @@ def measure_prefetch(model: Path) -> None:
         expected = reference.run(reference.session(model, threads), {"pixel_values": image})
         flow = ingot.DataFlow(PREFETCH_BATCHES, list(expected))
         session = ingot.InferenceSession(model, flow, threads=threads, cache=False)
+        session.prepare()
         stream = partial(_time_stream, session, image, expected)
-        batch = median(stream(0, prefetch=False) for _ in range(3)) / PREFETCH_BATCHES
+        batches: list[float] = []
         comparison = timing.compare(
-            partial(stream, batch, prefetch=True), partial(stream, batch, prefetch=False)
+            partial(_time_balanced, stream, batches, True),
+            partial(_time_balanced, stream, batches, False),
         )
-        report.print_row(threads, report.duration(batch), *comparison.cells())
+        report.print_row(threads, report.duration(median(batches)), *comparison.cells())
+
+
+def _time_balanced(stream: Callable[..., float], batches: list[float], prefetch: bool) -> float:
+    """Times a batch anew for each turn, or a drifting machine would leave the two unequal."""
+    batches.append(stream(0, prefetch=False) / PREFETCH_BATCHES)
+    return stream(batches[-1], prefetch=prefetch)
 
 
 def _time_stream(
