@@ -23,11 +23,14 @@ enum class DType : std::uint8_t {
   kBFloat16 = INGOT_BFLOAT16,
   kFloat32 = INGOT_FLOAT32,
   kFloat64 = INGOT_FLOAT64,
+  /// Strings of bytes, which the server carries and no executable takes. An element is a
+  /// std::string_view whose text lives as long as the tensor's memory.
+  kBytes = 8,
 };
 
 /// NumPy's name, such as "float32".
 std::string_view name_of(DType dtype);
-/// The dtype with this number in ONNX and in `ingot_dtype`, if Ingot has it.
+/// The dtype with this number in ONNX and in `ingot_dtype`, if executables can hold it.
 std::optional<DType> dtype_from_number(int number);
 /// Bytes in one element.
 std::size_t size_of(DType dtype);

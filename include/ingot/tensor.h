@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ingot/dtype.h"
@@ -26,6 +27,8 @@ class Tensor {
   Tensor(DType dtype, Shape shape);
   /// Uses `data` in place and keeps `owner` alive. With no owner, the caller keeps `data` alive.
   Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner);
+  /// A DType::kBytes tensor that holds copies of `texts`, one for each element.
+  static Tensor of_bytes(Shape shape, std::span<const std::string_view> texts);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
@@ -50,6 +53,10 @@ class Tensor {
   std::size_t byte_size_ = 0;
   std::shared_ptr<std::byte> data_;
 };
+
+/// A copy of `parts`, one after another along the leading axis. There must be at least one, and
+/// they must agree in dtype and in every other axis.
+Tensor join_rows(std::span<const Tensor> parts);
 
 /// One axis of a TensorSpec.
 struct Extent {

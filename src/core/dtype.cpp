@@ -28,6 +28,7 @@ constexpr auto kTraitsByNumber = [] {
   table[INGOT_BFLOAT16] = {"bfloat16", 2, Kind::kFloat};
   table[INGOT_FLOAT32] = {"float32", 4, Kind::kFloat};
   table[INGOT_FLOAT64] = {"float64", 8, Kind::kFloat};
+  table[static_cast<int>(DType::kBytes)] = {"bytes", sizeof(std::string_view), Kind::kNone};
   return table;
 }();
 

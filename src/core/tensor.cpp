@@ -38,6 +38,24 @@ Tensor::Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<void> owner
       byte_size_(ingot::byte_size(dtype_, shape_)),
       data_(std::move(owner), static_cast<std::byte*>(data)) {}
 
+Tensor Tensor::of_bytes(Shape shape, std::span<const std::string_view> texts) {
+  const std::size_t views_size = ingot::byte_size(DType::kBytes, shape);
+  if (views_size != texts.size_bytes()) {
+    fail(Code::kInvalidArgument, "{} strings do not fill the shape [{}]", texts.size(),
+         fmt::join(shape, ", "));
+  }
+  std::size_t size = views_size;
+  for (const std::string_view text : texts) size += text.size();
+  const Tensor memory(DType::kUInt8, {static_cast<std::int64_t>(size)});
+  auto* view = reinterpret_cast<std::string_view*>(memory.data());
+  auto* next = reinterpret_cast<char*>(memory.data() + views_size);
+  for (const std::string_view text : texts) {
+    std::construct_at(view++, next, text.size());
+    next = std::ranges::copy(text, next).out;
+  }
+  return {DType::kBytes, std::move(shape), memory.data(), memory.data_};
+}
+
 Tensor Tensor::reshaped(Shape shape) const {
   if (ingot::byte_size(dtype_, shape) != byte_size_) {
     fail(Code::kInvalidArgument, "a tensor of shape [{}] cannot take the shape [{}]",
@@ -56,6 +74,30 @@ Tensor Tensor::rows(std::int64_t first, std::int64_t count) const {
   std::byte* start = data() + ingot::byte_size(dtype_, shape);
   shape[0] = count;
   return {dtype_, std::move(shape), start, data_};
+}
+
+Tensor join_rows(std::span<const Tensor> parts) {
+  if (parts.empty() || parts[0].shape().empty()) {
+    fail(Code::kInvalidArgument, "there are no rows to join");
+  }
+  const Tensor& like = parts[0];
+  Shape shape = like.shape();
+  shape[0] = 0;
+  for (const Tensor& part : parts) {
+    if (part.dtype() != like.dtype() || part.shape().size() != shape.size() ||
+        !std::equal(shape.begin() + 1, shape.end(), part.shape().begin() + 1) ||
+        __builtin_add_overflow(shape[0], part.shape()[0], shape.data())) {
+      fail(Code::kInvalidArgument, "cannot join the rows of {} [{}] and {} [{}]",
+           name_of(like.dtype()), fmt::join(like.shape(), ", "), name_of(part.dtype()),
+           fmt::join(part.shape(), ", "));
+    }
+  }
+  Tensor joined(like.dtype(), std::move(shape));
+  std::byte* next = joined.data();
+  for (const Tensor& part : parts) next = std::copy_n(part.data(), part.byte_size(), next);
+  // So far its elements point into the parts.
+  if (like.dtype() != DType::kBytes) return joined;
+  return Tensor::of_bytes(joined.shape(), joined.elements<std::string_view>());
 }
 
 std::string to_string(std::span<const Extent> shape) {

@@ -33,6 +33,8 @@ constexpr std::string_view datatype_of(DType dtype) {
       return "BF16";
     case DType::kFloat32:
       return "FP32";
+    case DType::kBytes:
+      return "BYTES";
     case DType::kFloat64:
       break;
   }

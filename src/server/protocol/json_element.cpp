@@ -40,6 +40,7 @@ auto with_element_type(DType dtype, Function function) {
       return function(double{});
     case DType::kFloat16:
     case DType::kBFloat16:
+    case DType::kBytes:
       break;
   }
   fail(Code::kInternal, "{} has no JSON form", name_of(dtype));
