@@ -6,45 +6,69 @@ import importlib.util
 import re
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 INGOT = Path(importlib.util.find_spec("ingot").submodule_search_locations[0]) / "bin" / "ingot"
+# The same program with more backends; see tests/server/probe_server.cpp.
+PROBE_SERVER = Path(__file__).parents[1] / "build" / "dev" / "probe-server"
+FREE_PORTS = ("--http-port", "--grpc-port", "--metrics-port")
 
 
 @dataclasses.dataclass
 class Server:
     process: subprocess.Popen
-    port: int
+    ports: dict[str, int]
+    """By the name in the start-up table: "HTTP", "gRPC" and "metrics"."""
     log: list[str]
     """The lines on stderr so far; all of them once the `with` block has ended."""
+
+    @property
+    def port(self) -> int:
+        return self.ports["HTTP"]
 
     @property
     def url(self) -> str:
         """As tritonclient takes it, without a scheme."""
         return f"127.0.0.1:{self.port}"
 
+    @property
+    def grpc_url(self) -> str:
+        return f"127.0.0.1:{self.ports['gRPC']}"
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://127.0.0.1:{self.ports['metrics']}/metrics"
+
 
 @contextlib.contextmanager
-def serve(*arguments: object, env: dict[str, str] | None = None) -> Iterator[Server]:
+def serve(
+    *arguments: object,
+    env: dict[str, str] | None = None,
+    program: Sequence[object] = (INGOT, "serve"),
+) -> Iterator[Server]:
     """Runs `ingot serve ARGUMENTS` until the block ends, and then requires a clean exit.
 
     with serving.serve(f"mlp={path}", "--threads", 1) as server:
         client = tritonclient.http.InferenceServerClient(server.url)
     """
-    command = [INGOT, "serve", "--http-port", "0", *map(str, arguments)]
+    words = [str(argument) for argument in arguments]
+    ports = [f"{flag}=0" for flag in FREE_PORTS if flag not in words]
+    command = [*map(str, program), *ports, *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
-        log: list[str] = []
-        reader = threading.Thread(target=log.extend, args=(process.stderr,))
+        server = Server(process, {}, [])
+        reader = threading.Thread(target=server.log.extend, args=(process.stderr,))
         try:
             for line in process.stderr:
-                log.append(line)
-                if address := re.search(r"http://127\.0\.0\.1:(\d+)", line):
+                server.log.append(line)
+                if address := re.search(r"\b(HTTP|gRPC|metrics) +\S+:(\d+)", line):
+                    server.ports[address[1]] = int(address[2])
+                if "Serving " in line:
                     break
             else:
-                raise RuntimeError(f"the server did not start:\n{''.join(log)}")
+                raise RuntimeError(f"the server did not start:\n{''.join(server.log)}")
             reader.start()
-            yield Server(process, int(address[1]), log)
+            yield server
             process.terminate()
             process.wait(timeout=60)
         finally:
@@ -52,4 +76,4 @@ def serve(*arguments: object, env: dict[str, str] | None = None) -> Iterator[Ser
             if reader.ident is not None:
                 reader.join()
     if process.returncode != 0:
-        raise RuntimeError(f"the server exited with {process.returncode}:\n{''.join(log)}")
+        raise RuntimeError(f"the server exited with {process.returncode}:\n{''.join(server.log)}")

@@ -10,23 +10,34 @@
 namespace ingot::server {
 
 class Scheduler;
-
-/// How a model's requests wait and are joined. Both limits count rows.
-struct QueuePolicy {
-  /// 0 runs every request alone and whole, and counts it as one row.
-  std::int64_t max_batch_size = 32;
-  std::int64_t max_queue_size = 65536;
-};
+class Statistics;
 
 /// One version of a model, ready to run. It does not change once it is in a repository.
 struct Model {
   std::string name;
   std::int64_t version = 1;
+  std::string platform = "ingot";
+  /// As clients see them, batch axis included.
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
-  QueuePolicy policy;
-  /// What in the model rules out batching, if anything does.
-  std::string batching_obstacle;
+  /// For each output, the names of its classes. Empty if no output has any.
+  std::vector<std::vector<std::string>> labels;
+
+  /// Above 0, every tensor's leading axis is the batch.
+  std::int64_t max_batch_size = 0;
+  /// Whether a request may have any number of rows, since the scheduler splits it.
+  bool splits_requests = false;
+  /// Whether a request gets any number of responses instead of one.
+  bool decoupled = false;
+
+  /// The completed ModelConfig as Triton's JSON, and as a serialised protobuf message.
+  std::string config_json;
+  std::string config_message;
+  /// How it is served, such as "batches of up to 32 rows".
+  std::string summary;
+
+  /// Never null.
+  std::shared_ptr<Statistics> statistics;
   std::shared_ptr<Scheduler> scheduler;
 };
 

@@ -1,17 +1,11 @@
 #include "server/request.h"
 
+#include <algorithm>
 #include <new>
 
 #include "server/model.h"
-#include "server/scheduling/scheduler.h"
 
 namespace ingot::server {
-
-void infer(Request request, ResponseSink sink) {
-  // The job may be finished, and its pin on the model gone, before enqueue() returns.
-  const std::shared_ptr<Scheduler> scheduler = request.model->scheduler;
-  scheduler->enqueue(Job(std::move(request), std::move(sink)));
-}
 
 Job::~Job() {
   if (sink_) fail(Error(Code::kInternal, "the request was dropped without an answer"));
@@ -24,11 +18,34 @@ void Job::respond(Response response) {
   if (final) sink_ = nullptr;
 }
 
+std::int64_t rows_of(const Request& request) {
+  if (request.model->max_batch_size == 0) return 1;
+  for (const std::optional<Tensor>& input : request.inputs) {
+    if (input && !input->shape().empty()) return input->shape()[0];
+  }
+  return 1;
+}
+
+bool have_like_rows(const Request& a, const Request& b) {
+  return std::ranges::equal(a.inputs, b.inputs, [](const auto& x, const auto& y) {
+    if (!x || !y) return !x && !y;
+    return !x->shape().empty() && !y->shape().empty() &&
+           std::equal(x->shape().begin() + 1, x->shape().end(), y->shape().begin() + 1,
+                      y->shape().end());
+  });
+}
+
 std::optional<Error> reason_to_skip(const Request& request, Clock::time_point now) {
   if (request.cancellation.cancelled()) return Error(Code::kCancelled, "the request was cancelled");
   // Triton's words, which clients match.
   if (request.deadline <= now) return Error(Code::kUnavailable, "Request timeout expired");
   return {};
+}
+
+Clock::time_point deadline_after(Clock::time_point time, std::chrono::microseconds wait) {
+  constexpr std::chrono::microseconds kForever = std::chrono::years(100);
+  if (wait.count() <= 0 || wait > kForever) return Clock::time_point::max();
+  return time + wait;
 }
 
 Error current_error() {

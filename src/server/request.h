@@ -5,10 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "ingot/error.h"
@@ -17,6 +19,7 @@
 namespace ingot::server {
 
 struct Model;
+class Trace;
 
 using Clock = std::chrono::steady_clock;
 
@@ -32,34 +35,78 @@ class CancellationToken {
   std::shared_ptr<std::atomic<std::int32_t>> flag_ = std::make_shared<std::atomic<std::int32_t>>(0);
 };
 
+/// An integer is unsigned unless it is negative.
+using Parameter = std::variant<bool, std::uint64_t, std::int64_t, double, std::string>;
+using Parameters = std::map<std::string, Parameter, std::less<>>;
+
+/// Tensors by position, with gaps for those left out.
+using Tensors = std::vector<std::optional<Tensor>>;
+
+using SequenceId = std::variant<std::uint64_t, std::string>;
+
+/// A request's place in a sequence.
+struct SequenceStep {
+  SequenceId id;
+  bool start = false;
+  bool end = false;
+};
+
 /// One call of a model, whichever front end it came through. RequestBuilder makes valid ones.
 struct Request {
   /// Pins the version, which so outlives its removal from the repository.
   std::shared_ptr<const Model> model;
   std::string id;
-  /// In the order of the model's inputs.
-  std::vector<Tensor> inputs;
-  /// The wanted outputs, as indices into the model's.
+  /// In the order of the model's inputs. A scheduler appends those that it supplies.
+  Tensors inputs;
+  /// The wanted outputs, as indices into the model's. Those that a scheduler takes follow them.
   std::vector<std::size_t> outputs;
+  /// The client's own, without those that the protocol reserves.
+  Parameters parameters;
+  std::optional<SequenceStep> sequence;
+  /// 1 is the highest; 0 means the model's default.
+  std::uint64_t priority = 0;
+  /// How long the client asks that it wait at most, which a queue's policy may overrule; 0 for ever.
+  std::chrono::microseconds timeout{};
   /// A request that has not started by then never runs.
   Clock::time_point deadline = Clock::time_point::max();
   CancellationToken cancellation;
+  /// Null unless the request is traced.
+  std::shared_ptr<Trace> trace;
+};
+
+/// When the execution that made a response passed each stage. All zero if there was none.
+struct ExecutionTimes {
+  Clock::time_point start;
+  Clock::time_point inputs_ready;
+  Clock::time_point computed;
+  Clock::time_point end;
+};
+
+/// What the response cache did for a request.
+struct CacheUse {
+  bool hit = false;
+  Clock::duration time{};
 };
 
 /// One part of the answer to a request.
 struct Response {
-  /// In the order of Request::outputs. Empty when there is an error.
-  std::vector<Tensor> outputs;
+  /// In the order of Request::outputs; only a decoupled model leaves gaps. Empty when there is an
+  /// error, and in a response that only says that it is final.
+  Tensors outputs;
   std::optional<Error> error;
   /// No response follows this one.
   bool final = true;
+  Parameters parameters;
+  ExecutionTimes times;
+  std::optional<CacheUse> cache;
 };
 
 /// Receives a request's responses in order, on any thread. It must neither block nor throw.
 using ResponseSink = std::function<void(const Request&, Response)>;
 
-/// Hands `request` to its model's scheduler and returns without waiting. Whatever happens, `sink`
-/// gets exactly one final response, perhaps before this returns. Thread-safe.
+/// Hands `request` to its model's scheduler, counts and traces it, and returns without waiting.
+/// Whatever happens, `sink` gets exactly one final response, perhaps before this returns.
+/// Thread-safe.
 void infer(Request request, ResponseSink sink);
 
 /// A request and the duty to answer it, as it passes from scheduler to backend. One that is
@@ -83,8 +130,17 @@ class Job {
   ResponseSink sink_;
 };
 
+/// The request's batch size; 1 if its model has no batch axis.
+std::int64_t rows_of(const Request& request);
+
+/// Whether two requests give the same inputs, in shapes that differ only in the leading extent.
+bool have_like_rows(const Request& a, const Request& b);
+
 /// Why the request should no longer start: it was cancelled, or its deadline has passed.
 std::optional<Error> reason_to_skip(const Request& request, Clock::time_point now);
+
+/// `time` plus `wait`, or the end of time if `wait` is 0 or the sum would overflow.
+Clock::time_point deadline_after(Clock::time_point time, std::chrono::microseconds wait);
 
 /// The exception being handled, as an Error. Call it only inside a catch block.
 Error current_error();

@@ -10,9 +10,9 @@
 
 #include "fakes.h"
 #include "server/protocol/datatype.h"
-#include "server/protocol/json_element.h"
-#include "server/protocol/json_request.h"
-#include "server/protocol/json_response.h"
+#include "server/http/json/element.h"
+#include "server/http/json/request.h"
+#include "server/http/json/response.h"
 
 namespace ingot::server {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/http/message.h"
 
-#include "server/protocol/json_documents.h"
+#include "server/http/json/documents.h"
 
 namespace ingot::server {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <utility>
 
-#include "server/protocol/json_documents.h"
-#include "server/protocol/json_request.h"
-#include "server/protocol/json_response.h"
+#include "server/http/json/documents.h"
+#include "server/http/json/request.h"
+#include "server/http/json/response.h"
 
 namespace ingot::server {
 namespace {

@@ -1,26 +1,15 @@
 #pragma once
 
-#include <memory>
-
 #include "server/http/message.h"
-#include "server/repository/repository.h"
-#include "server/request.h"
+#include "server/protocol/listen_options.h"
+#include "server/protocol/service.h"
 
 namespace ingot::server {
 
-/// The client that waits for a response.
-class HttpClient {
- public:
-  virtual ~HttpClient() = default;
+/// The Open Inference Protocol and Triton's extensions. `service` must outlive the result.
+HttpHandler protocol_routes(Service& service, const ListenOptions& options);
 
-  /// Call it once for each request, from any thread.
-  virtual void respond(HttpResponse response) = 0;
-  /// Cancelled when the client goes away.
-  [[nodiscard]] virtual const CancellationToken& cancellation() const = 0;
-};
-
-/// Serves the Open Inference Protocol. Answers `client` now or later, errors included.
-void route(const Repository& repository, HttpRequest request,
-           const std::shared_ptr<HttpClient>& client);
+/// GET /metrics, which needs no token. `service` must outlive the result.
+HttpHandler metrics_routes(Service& service);
 
 }  // namespace ingot::server

@@ -9,7 +9,7 @@
 #include <iterator>
 #include <utility>
 
-#include "server/protocol/json_request.h"
+#include "server/http/json/request.h"
 
 namespace ingot::server {
 namespace {

@@ -1,16 +1,29 @@
 #pragma once
 
+#include <cstddef>
+
 #include "server/request.h"
 
 namespace ingot::server {
 
 /// Decides when, and with which others, each request of one model version reaches its backend.
+/// Thread-safe.
 class Scheduler {
  public:
   virtual ~Scheduler() = default;
 
-  /// Never blocks: a job that cannot be queued is failed at once. Thread-safe.
+  /// Never blocks: a job that cannot be queued is failed at once.
   virtual void enqueue(Job job) = 0;
+  /// How many requests have yet to start.
+  [[nodiscard]] virtual std::size_t waiting() const = 0;
+
+  /// Whether any sequence has started here and not ended. Each pins its Model meanwhile.
+  [[nodiscard]] virtual bool has_sequences() const { return false; }
+  [[nodiscard]] virtual bool holds(const SequenceId&) const { return false; }
+
+  /// The server is stopping: from now on, no request waits for others to arrive, and no idle
+  /// sequence is kept.
+  virtual void drain() {}
 };
 
 }  // namespace ingot::server

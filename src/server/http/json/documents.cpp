@@ -1,4 +1,4 @@
-#include "server/protocol/json_documents.h"
+#include "server/http/json/documents.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-#include "server/protocol/json_reader.h"
+#include "server/http/json/reader.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "core/fail.h"
 #include "server/protocol/datatype.h"
-#include "server/protocol/json_element.h"
+#include "server/http/json/element.h"
 
 namespace ingot::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/protocol/json_element.h"
+#include "server/http/json/element.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "server/protocol/json_request.h"
+#include "server/http/json/request.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 
 #include "core/fail.h"
 #include "server/protocol/datatype.h"
-#include "server/protocol/json_reader.h"
+#include "server/http/json/reader.h"
 #include "server/protocol/request_builder.h"
 
 namespace ingot::server {

@@ -1,4 +1,4 @@
-#include "server/protocol/json_response.h"
+#include "server/http/json/response.h"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 
 #include "server/model.h"
 #include "server/protocol/datatype.h"
-#include "server/protocol/json_documents.h"
-#include "server/protocol/json_element.h"
+#include "server/http/json/documents.h"
+#include "server/http/json/element.h"
 
 namespace ingot::server {
 

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "server/repository/repository.h"
+
+namespace ingot::server {
+
+/// The figures of every model and of the machine, in Prometheus's text format. Thread-safe.
+class Metrics {
+ public:
+  [[nodiscard]] std::string text(const Repository& repository);
+};
+
+}  // namespace ingot::server

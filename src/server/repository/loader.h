@@ -1,0 +1,67 @@
+// From files to models that are ready to run. Loading may take minutes; use one thread.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingot/compile.h"
+#include "server/backends/backend.h"
+#include "server/repository/repository.h"
+#include "server/scheduling/batch_policy.h"
+#include "server/scheduling/executor.h"
+#include "server/scheduling/response_cache.h"
+
+namespace ingot::server {
+
+struct LoaderOptions {
+  /// For a model whose rows are independent and whose configuration, if any, gives no batch size.
+  std::int64_t max_batch_size = kDefaultBatchSize;
+  /// The most rows that wait for one model.
+  std::int64_t max_queue_size = kDefaultQueueSize;
+  /// Whether a configuration may be missing, or leave out what the model's file tells.
+  bool complete_configs = true;
+  /// Its `progress` stops a compilation by throwing.
+  CompileSettings compile_settings;
+  CompileOptions compile_options;
+  /// By the name that a configuration gives, besides those that are built in.
+  std::map<std::string, BackendLoader> backends;
+};
+
+/// What the loaded models use, all of which must outlive their requests.
+struct LoadContext {
+  const LoaderOptions& options;
+  Executor& executor;
+  /// For an ensemble's steps. A version that it has already passes its statistics on.
+  const Repository& repository;
+  /// Null if the server has none.
+  const ResponseCache* cache = nullptr;
+};
+
+/// A model in Triton's layout: an optional config.pbtxt, and a folder for each version.
+struct ModelFolder {
+  std::string name;
+  std::filesystem::path path;
+  /// Takes the place of config.pbtxt.
+  std::optional<std::string> config_json;
+};
+
+/// The models that must be served before this one loads: an ensemble's steps.
+std::vector<std::string> dependencies_of(const ModelFolder& folder);
+
+/// Every version that the policy serves, warmed up. Logs a warning for each field that has no
+/// effect, and throws if any version fails. Nothing that it returns reads the folder again.
+Models load_folder(const ModelFolder& folder, const LoadContext& context);
+
+/// Version 1 of a model that has no configuration.
+std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
+                                             const LoadContext& context);
+
+/// Executable::load from a copy in memory, which no later change to the file can reach.
+Executable load_private_copy(const std::filesystem::path& path, const LoadOptions& options);
+
+}  // namespace ingot::server
