@@ -43,8 +43,23 @@ class Repository {
   void drain() const;
 
  private:
+  template <typename Value>
+  using ByName = std::map<std::string, Value, std::less<>>;
+
+  /// These need `mutex_`, and the last needs it exclusively.
+  [[nodiscard]] const std::shared_ptr<const Model>* served(std::string_view name,
+                                                           std::string_view version) const;
+  [[noreturn]] void fail_to_find(std::string_view name, std::string_view version) const;
+  void forget_dead() const;
+
+  /// The replaced models of that name and version that have live sequences, newest first.
+  [[nodiscard]] Models replaced_with_sequences(std::string_view name,
+                                               std::string_view version) const;
+
+  // No model is destroyed or called while this is held.
   mutable std::shared_mutex mutex_;
-  std::map<std::string, Models, std::less<>> models_;
+  ByName<Models> models_;
+  mutable ByName<std::vector<std::weak_ptr<const Model>>> replaced_;
 };
 
 }  // namespace ingot::server
