@@ -16,13 +16,24 @@ target_link_libraries(ingot_cli PRIVATE ingot_cli_flags nlohmann_json::nlohmann_
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
 ingot_package(ingot_cli)
 
-add_executable(ingot-serve serve.cpp)
-target_link_libraries(ingot-serve PRIVATE ingot_cli_flags ingot_server nlohmann_json::nlohmann_json)
+add_library(ingot_cli_serve STATIC
+  serve/access_token.cpp serve/command.cpp serve/flags.cpp serve/report.cpp
+  serve/triton_settings.cpp)
+target_link_libraries(ingot_cli_serve PUBLIC ingot_cli_flags ingot_server)
+add_executable(ingot-serve serve/main.cpp)
+target_link_libraries(ingot-serve PRIVATE ingot_cli_serve)
 ingot_package(ingot-serve)
+
+if(INGOT_BUILD_TESTS)
+  add_executable(probe-server "${PROJECT_SOURCE_DIR}/tests/server/probe_server.cpp")
+  target_link_libraries(probe-server PRIVATE ingot_cli_serve)
+  target_compile_options(probe-server PRIVATE -O0)
+  set_target_properties(probe-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+endif()
 
 # None of these is hot, and optimising CLI11 and nlohmann-json would double the build time.
 target_compile_options(ingot_cli_flags PRIVATE -O0)
 set_source_files_properties(cache.cpp inspect.cpp main.cpp profile/charts.cpp
   profile/page.cpp profile/table.cpp profile/trace.cpp profile/workload.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_options(ingot-serve PRIVATE -O0)
+target_compile_options(ingot_cli_serve PRIVATE -O0)

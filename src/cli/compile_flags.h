@@ -36,6 +36,8 @@ class CompileFlags {
   /// `check` is called many times a second during a compilation, and stops it by throwing.
   void set_interruption(std::function<void()> check) { interruption_ = std::move(check); }
 
+  [[nodiscard]] const CompileOptions& options() const { return options_; }
+  [[nodiscard]] const CompileSettings& settings() const { return settings_; }
   /// 0 for all.
   [[nodiscard]] int threads() const { return settings_.load.threads; }
 

@@ -123,7 +123,7 @@ int dispatch(int argc, char** argv) {
   cache.add_subcommand("clear", "Remove every entry");
   cache.require_subcommand(0, 1);
 
-  app.add_subcommand("serve", "Serve models over HTTP");
+  app.add_subcommand("serve", "Serve models over HTTP and gRPC");
   // Only now, or the commands would inherit it. An unknown command is then ours to report.
   app.prefix_command();
 

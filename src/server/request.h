@@ -65,7 +65,8 @@ struct Request {
   std::optional<SequenceStep> sequence;
   /// 1 is the highest; 0 means the model's default.
   std::uint64_t priority = 0;
-  /// How long the client asks that it wait at most, which a queue's policy may overrule; 0 for ever.
+  /// How long the client asks that it wait at most, which a queue's policy may overrule; 0 for
+  /// ever.
   std::chrono::microseconds timeout{};
   /// A request that has not started by then never runs.
   Clock::time_point deadline = Clock::time_point::max();

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/repository/compiled_model.h"
+#include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
+#include "server/http/routes.h"
+#include "server/scheduling/workers.h"
 
 namespace ingot::server {
 namespace {
@@ -12,23 +15,55 @@ constexpr int kMaxIoThreads = 8;
 
 }  // namespace
 
-Server::Server(int threads)
-    : cores_(threads > 0 ? std::min(threads, thread_count()) : thread_count()), workers_(cores_) {}
+Server::Server(ServerOptions options)
+    : exit_timeout_(options.exit_timeout),
+      cores_(options.threads > 0 ? std::min(options.threads, thread_count()) : thread_count()),
+      workers_(std::make_unique<Workers>(cores_)),
+      cache_(options.cache_size > 0 ? std::make_unique<ResponseCache>(options.cache_size)
+                                    : nullptr),
+      manager_(std::move(options.models), repository_, *workers_, cache_.get()),
+      service_{.name = std::move(options.name),
+               .strict_readiness = options.strict_readiness,
+               .repository = repository_,
+               .manager = manager_,
+               .shared_memory = SharedMemory(options.allow_shared_memory),
+               .tracer = Tracer(options.trace),
+               .request_bytes = ByteBudget(options.max_queued_bytes)} {
+  const int io_threads = std::min(cores_, kMaxIoThreads);
+  if (const auto& http = options.http) {
+    listeners_.push_back({"HTTP", http->tls.has_value(),
+                          make_http_server(*http, protocol_routes(service_, *http),
+                                           service_.request_bytes, io_threads)});
+  }
+  if (const auto& grpc = options.grpc) {
+    listeners_.push_back(
+        {"gRPC", grpc->tls.has_value(), make_grpc_server(*grpc, service_, io_threads)});
+  }
+  if (const auto& metrics = options.metrics) {
+    listeners_.push_back(
+        {"metrics", metrics->tls.has_value(),
+         make_http_server(*metrics, metrics_routes(service_), service_.request_bytes, 1)});
+  }
+}
 
 Server::~Server() {
-  if (http_) http_->stop();
+  stop();
+  // Whatever may still answer a request ends before the front ends that it would answer through.
+  workers_.reset();
+  for (const auto& model : repository_.all()) repository_.publish(model->name, {});
 }
 
-std::shared_ptr<const Model> Server::add(std::string name, const Executable& executable,
-                                         QueuePolicy policy) {
-  std::shared_ptr<const Model> model =
-      make_compiled_model(std::move(name), executable, policy, workers_);
-  repository_.add(model);
-  return model;
+void Server::start() {
+  for (const Listener& listener : listeners_) listener.front_end->start();
 }
 
-HttpServer& Server::bind_http(const HttpOptions& options) {
-  return http_.emplace(repository_, options, std::min(cores_, kMaxIoThreads));
+void Server::stop() {
+  if (service_.draining.exchange(true)) return;
+  const Clock::time_point deadline = Clock::now() + exit_timeout_;
+  for (const Listener& listener : listeners_) listener.front_end->drain(deadline);
+  repository_.drain();
+  manager_.stop();
+  for (const Listener& listener : listeners_) listener.front_end->wait();
 }
 
 }  // namespace ingot::server

@@ -1,38 +1,75 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "ingot/executable.h"
-#include "server/http/http_server.h"
-#include "server/model.h"
-#include "server/repository/repository.h"
-#include "server/scheduling/workers.h"
+#include "server/protocol/front_end.h"
+#include "server/protocol/listen_options.h"
+#include "server/protocol/service.h"
+#include "server/repository/model_manager.h"
+#include "server/scheduling/response_cache.h"
 
 namespace ingot::server {
 
-/// Owns the models, the workers that run them and the front end. Use it from one thread.
+class Workers;
+
+struct ServerOptions {
+  std::string name = "ingot";
+  /// The most cores that compute at once; 0 for all.
+  int threads = 0;
+  ManagerOptions models;
+  /// Each is left out if it is empty.
+  std::optional<ListenOptions> http;
+  std::optional<ListenOptions> grpc;
+  std::optional<ListenOptions> metrics;
+  bool strict_readiness = true;
+  bool allow_shared_memory = false;
+  /// In bytes; 0 for no response cache.
+  std::size_t cache_size = 0;
+  std::size_t max_queued_bytes = std::size_t{1} << 30;
+  TraceSettings trace;
+  /// How long stop() lets requests finish.
+  std::chrono::milliseconds exit_timeout = std::chrono::seconds(30);
+};
+
+/// Owns the models, the workers that run them and the front ends. Use it from one thread.
 class Server {
  public:
-  /// Computes on at most `threads` cores at once; 0 for all.
-  explicit Server(int threads);
-  /// Lets the requests that have begun finish.
+  struct Listener {
+    /// "HTTP", "gRPC" or "metrics".
+    std::string protocol;
+    bool tls = false;
+    std::unique_ptr<FrontEnd> front_end;
+  };
+
+  /// Takes the addresses at once, so that a busy one is known before models are compiled.
+  explicit Server(ServerOptions options);
   ~Server();
 
-  std::shared_ptr<const Model> add(std::string name, const Executable& executable,
-                                   QueuePolicy policy);
+  /// Add models to it and start it before start().
+  [[nodiscard]] ModelManager& manager() { return manager_; }
+  [[nodiscard]] const ModelManager& manager() const { return manager_; }
+  [[nodiscard]] const Repository& repository() const { return repository_; }
+  [[nodiscard]] const std::vector<Listener>& listeners() const { return listeners_; }
 
-  /// Takes the address at once, so that a busy one is known before models are compiled. Clients
-  /// are accepted from the result's start(). Call it at most once.
-  HttpServer& bind_http(const HttpOptions& options);
+  /// Begins to accept clients.
+  void start();
+  /// Returns when the requests that had begun are answered or out of time. Harmless to repeat.
+  void stop();
 
  private:
+  const std::chrono::milliseconds exit_timeout_;
   const int cores_;
+  std::unique_ptr<Workers> workers_;
+  const std::unique_ptr<ResponseCache> cache_;
   Repository repository_;
-  std::optional<HttpServer> http_;
-  // Last, so that its threads have ended before anything that they use is destroyed.
-  Workers workers_;
+  ModelManager manager_;
+  Service service_;
+  std::vector<Listener> listeners_;
 };
 
 }  // namespace ingot::server

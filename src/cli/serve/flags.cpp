@@ -1,0 +1,418 @@
+#include "cli/serve/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <set>
+
+#include "cli/program.h"
+#include "cli/serve/access_token.h"
+#include "cli/serve/triton_settings.h"
+#include "core/fail.h"
+
+namespace ingot::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kMaxBytes = std::int64_t{1} << 40;
+
+/// The rest of tritonserver's flags, each of which takes a value.
+constexpr const char* kFlagsWithoutEffect[] = {
+    "--allow-cpu-metrics",
+    "--allow-gpu-metrics",
+    "--allow-sagemaker",
+    "--allow-vertex-ai",
+    "--backend-directory",
+    "--buffer-manager-thread-count",
+    "--cache-directory",
+    "--cuda-memory-pool-byte-size",
+    "--cuda-virtual-address-size",
+    "--enable-peer-access",
+    "--grpc-http2-max-ping-strikes",
+    "--grpc-http2-max-pings-without-data",
+    "--grpc-http2-min-recv-ping-interval-without-data",
+    "--grpc-infer-allocation-pool-size",
+    "--grpc-infer-response-compression-level",
+    "--grpc-infer-thread-count",
+    "--grpc-keepalive-permit-without-calls",
+    "--grpc-keepalive-time",
+    "--grpc-keepalive-timeout",
+    "--grpc-max-connection-age",
+    "--grpc-max-connection-age-grace",
+    "--grpc-max-response-pool-size",
+    "--host-policy",
+    "--http-thread-count",
+    "--metrics-config",
+    "--metrics-interval-ms",
+    "--min-supported-compute-capability",
+    "--model-load-gpu-limit",
+    "--model-load-retry-count",
+    "--model-load-thread-count",
+    "--model-namespacing",
+    "--pinned-memory-pool-byte-size",
+    "--rate-limit",
+    "--rate-limit-resource",
+    "--repoagent-directory",
+    "--reuse-grpc-port",
+    "--reuse-http-port",
+    "--sagemaker-port",
+    "--sagemaker-safe-port-range",
+    "--sagemaker-thread-count",
+    "--vertex-ai-default-model",
+    "--vertex-ai-port",
+    "--vertex-ai-thread-count",
+};
+
+/// FILE or NAME=FILE. A name holds no slash, so a path with "=" in a folder's name is a FILE.
+ModelFile parse_model_file(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  std::error_code ignored;
+  const bool named = equals < text.find('/') && !fs::exists(text, ignored);
+  ModelFile model = named ? ModelFile{text.substr(0, equals), text.substr(equals + 1)}
+                          : ModelFile{fs::path(text).stem().string(), text};
+  if (model.name.empty() || model.path.empty()) {
+    throw CLI::ValidationError(fmt::format("expected FILE or NAME=FILE, got '{}'", text));
+  }
+  return model;
+}
+
+/// Declares the flags, and once they are parsed settles those that depend on each other.
+class Flags {
+ public:
+  Flags(CLI::App& app, ServeCall& call) : app_(app), call_(call) {
+    // As under Triton.
+    app_.option_defaults()->take_last();
+    add_models();
+    add_addresses();
+    add_security();
+    add_limits();
+    add_operation();
+    group("Compiling");
+    call_.compile.add_to(app_);
+    group("");
+    add_older_spellings();
+    for (const char* flag : kFlagsWithoutEffect) {
+      repeated(flag, "", "",
+               [this, flag](const std::string&) { call_.ignored.emplace_back(flag); });
+    }
+  }
+
+  void settle() {
+    settle_models();
+    settle_listeners();
+    std::ranges::sort(call_.ignored);
+    call_.ignored.erase(std::ranges::unique(call_.ignored).begin(), call_.ignored.end());
+  }
+
+ private:
+  /// The flags of one of the three listeners.
+  struct Endpoint {
+    std::string name;
+    bool allowed = true;
+    server::ListenOptions options;
+  };
+
+  void group(const char* title) { app_.option_defaults()->group(title); }
+
+  CLI::Option* text(const std::string& flag, auto& value, const char* form,
+                    const std::string& help) {
+    // An unset shell variable must not quietly switch TLS or the token off.
+    const auto not_empty = [](const std::string& given) { return given.empty() ? "is empty" : ""; };
+    return app_.add_option(flag, value, help)->type_name(form)->check(not_empty);
+  }
+
+  void number(const std::string& flag, auto& value, std::int64_t least, std::int64_t most,
+              const char* help) {
+    app_.add_option(flag, value, help)
+        ->type_name("N")
+        ->check(CLI::Range(least, most).description(""))
+        ->capture_default_str();
+  }
+
+  void seconds(const char* flag, std::chrono::milliseconds& value, double least, const char* help) {
+    using Seconds = std::chrono::duration<double>;
+    const auto store = [&value, flag, least](double given) {
+      if (!(given >= least && given <= INT32_MAX)) {
+        throw CLI::ValidationError(flag, fmt::format("must be from {} to {}", least, INT32_MAX));
+      }
+      value = std::chrono::round<std::chrono::milliseconds>(Seconds(given));
+    };
+    app_.add_option_function<double>(flag, store, help)
+        ->type_name("SECONDS")
+        ->default_str(fmt::format("{}", Seconds(value).count()));
+  }
+
+  /// Triton's switches take a value.
+  void boolean(const std::string& flag, bool& value, const std::string& help) {
+    app_.add_option(flag, value, help)->type_name("BOOL")->default_str(value ? "true" : "false");
+  }
+
+  void repeated(const std::string& flag, const char* form, const char* help,
+                const std::function<void(const std::string&)>& take) {
+    app_.add_option(flag)->description(help)->type_name(form)->take_all()->each(
+        [take](const std::string& given) {
+          try {
+            take(given);
+          } catch (const Error& error) {
+            throw CLI::ValidationError(error.what());
+          }
+        });
+  }
+
+  void add_models() {
+    server::ManagerOptions& models = call_.server.models;
+    app_.add_option("PATH", paths_,
+                    "A model repository, or an .onnx or .ingot file to serve under its stem, or "
+                    "NAME=FILE")
+        ->type_name("")
+        ->take_all();
+    group("Models");
+    repeated("--model-repository,--model-store", "DIR", "A repository in Triton's layout",
+             [&](const std::string& folder) { models.repositories.emplace_back(folder); });
+    const std::map<std::string, server::ControlMode> modes = {
+        {"none", server::ControlMode::kNone},
+        {"explicit", server::ControlMode::kExplicit},
+        {"poll", server::ControlMode::kPoll}};
+    app_.add_option_function<std::string>(
+            "--model-control-mode",
+            [&models, modes](const std::string& mode) { models.mode = modes.at(mode); },
+            "What loads and unloads models after the start")
+        ->type_name("")
+        ->transform(CLI::IsMember(modes, CLI::ignore_case));
+    repeated("--load-model", "NAME", "What the explicit mode loads at the start; * for all",
+             [&](const std::string& name) { models.startup_models.push_back(name); });
+    seconds("--repository-poll-secs", models.poll_interval, 0.001, "How often the poll mode looks");
+    app_.add_flag_callback(
+        "--disable-auto-complete-config", [&] { models.loader.complete_configs = false; },
+        "Require a whole configuration of every model in a repository");
+    number("--max-batch-size", models.loader.max_batch_size, 0, INT32_MAX,
+           "The most rows in a batch, unless a configuration says; 0 switches batching off");
+    repeated("--backend-config", "SETTING", "default-max-batch-size=N is --max-batch-size",
+             [this](const std::string& setting) { apply_backend_config(setting, call_); });
+    repeated("--cache-config", "SETTING", "local,size=BYTES makes a response cache",
+             [this](const std::string& setting) { apply_cache_config(setting, call_); });
+    boolean("--exit-on-error", call_.exit_on_error, "Whether a broken model fails the start");
+    app_.add_flag("--dry-run", call_.dry_run, "Say how each model would be served, and exit");
+  }
+
+  void add_addresses() {
+    group("Addresses");
+    text("--host", host_, "ADDRESS", "Listen on this address")->capture_default_str();
+    for (Endpoint* endpoint : {&http_, &grpc_, &metrics_}) {
+      const std::string& name = endpoint->name;
+      boolean("--allow-" + name, endpoint->allowed, "Whether to listen for " + name);
+      text("--" + name + "-address", endpoint->options.host, "ADDRESS", "Instead of --host");
+      number("--" + name + "-port", endpoint->options.port, 0, UINT16_MAX, "0 picks a free port");
+    }
+  }
+
+  void add_security() {
+    group("Security");
+    text("--tls-cert", tls_.certificate, "FILE", "Serve HTTP and gRPC over TLS");
+    text("--tls-key", tls_.key, "FILE", "The certificate's key")->needs("--tls-cert");
+    app_.get_option("--tls-cert")->needs("--tls-key");
+    text("--tls-client-ca", tls_.client_authorities, "FILE", "Require clients' certificates")
+        ->needs("--tls-cert");
+    text("--access-token-file", token_file_, "FILE",
+         "Require this bearer token, instead of INGOT_ACCESS_TOKEN's");
+    repeated("--allowed-host", "NAME", "A host name by which clients may change the server",
+             [this](const std::string& name) { allowed_hosts_.push_back(name); });
+    boolean("--allow-client-shm", call_.server.allow_shared_memory,
+            "Whether clients may register shared memory");
+    add_guards(http_, "--http-restricted-api", "");
+    add_guards(grpc_, "--grpc-restricted-protocol", "triton-grpc-protocol-");
+  }
+
+  void add_guards(Endpoint& endpoint, const char* restriction_flag, const char* header_prefix) {
+    repeated(restriction_flag, "APIS:KEY=VALUE", "Require a header for some routes",
+             [&endpoint, header_prefix](const std::string& given) {
+               endpoint.options.access.restrictions.push_back(
+                   server::parse_restriction(given, header_prefix));
+             });
+    text("--" + endpoint.name + "-header-forward-pattern", endpoint.options.header_forward_pattern,
+         "REGEX", "Pass these headers to models as parameters");
+  }
+
+  void add_limits() {
+    group("Limits");
+    number("--max-queue-size", call_.server.models.loader.max_queue_size, 1, INT32_MAX,
+           "The most rows that wait for one model");
+    number("--max-queued-bytes", call_.server.max_queued_bytes, 1, kMaxBytes,
+           "The most bytes of unanswered requests");
+    number("--http-max-input-size", limits_.max_body_size, 1, kMaxBytes,
+           "The largest request body, in bytes");
+    number("--grpc-max-message-size", max_message_size_, 1, INT32_MAX,
+           "The largest request message, in bytes");
+    number("--max-header-size", limits_.max_header_size, 256, 1 << 20,
+           "The most bytes in a request's headers");
+    number("--max-json-depth", limits_.max_json_depth, 5, 1000, "The deepest nesting of JSON");
+    number("--max-connections", limits_.max_connections, 1, INT32_MAX, "On each port");
+    seconds("--idle-timeout-secs", limits_.idle_timeout, 0.001, "When a silent client is dropped");
+    number("--max-stream-backlog", limits_.max_stream_backlog, 1, kMaxBytes,
+           "The most bytes that wait for one stream's reader");
+  }
+
+  template <typename Value>
+  CLI::Option* log_setting(const char* flag, const char* name, const char* form, const char* help) {
+    const auto store = [this, name](const Value& value) { call_.log_settings[name] = value; };
+    return app_.add_option_function<Value>(flag, store, help)->type_name(form);
+  }
+
+  void add_operation() {
+    group("Operation");
+    text("--id", call_.server.name, "NAME", "The server's name")->capture_default_str();
+    boolean("--strict-readiness", call_.server.strict_readiness,
+            "Whether the server is ready only while all its models are");
+    seconds("--exit-timeout-secs", call_.server.exit_timeout, 0,
+            "How long requests may take to finish when the server stops");
+    log_setting<std::uint64_t>("--log-verbose", "log_verbose_level", "N", "Above 0, log details")
+        ->check(CLI::Range(0, INT32_MAX).description(""));
+    log_setting<bool>("--log-info", "log_info", "BOOL", "Whether to log information");
+    log_setting<bool>("--log-warning", "log_warning", "BOOL", "Whether to log warnings");
+    log_setting<bool>("--log-error", "log_error", "BOOL", "Whether to log errors");
+    log_setting<std::string>("--log-format", "log_format", "", "How the log is written")
+        ->transform(CLI::IsMember({"default", "ISO8601", "json"}, CLI::ignore_case));
+    text("--log-file", call_.log_file, "FILE", "Append the log to FILE instead of stderr");
+    repeated("--trace-config", "SETTING",
+             "level=TIMESTAMPS, rate=N, count=N, triton,file=FILE or triton,log-frequency=N",
+             [this](const std::string& setting) { apply_trace_config(setting, call_); });
+  }
+
+  /// Triton's names for what has a flag above.
+  void add_older_spellings() {
+    app_.add_option_function<bool>("--strict-model-config", [this](bool strict) {
+      if (strict) call_.server.models.loader.complete_configs = false;
+    });
+    number("--response-cache-byte-size", call_.server.cache_size, 0, INT64_MAX, "");
+    constexpr std::pair<const char*, const char*> kTraceFlags[] = {
+        {"--trace-file", "triton,file="},
+        {"--trace-log-frequency", "triton,log-frequency="},
+        {"--trace-level", "level="},
+        {"--trace-rate", "rate="},
+        {"--trace-count", "count="}};
+    for (const auto& [flag, key] : kTraceFlags) {
+      repeated(flag, "", "", [this, prefix = key](const std::string& value) {
+        apply_trace_config(prefix + value, call_);
+      });
+    }
+    boolean("--grpc-use-ssl", grpc_uses_tls_, "");
+    boolean("--grpc-use-ssl-mutual", grpc_uses_mutual_tls_, "");
+    text("--grpc-server-cert", grpc_tls_.certificate, "", "");
+    text("--grpc-server-key", grpc_tls_.key, "", "");
+    text("--grpc-root-cert", grpc_tls_.client_authorities, "", "");
+  }
+
+  [[nodiscard]] bool given(const std::string& flag) const { return app_.count(flag) > 0; }
+
+  void ignore_if_given(const std::string& flag, std::string_view condition) {
+    if (given(flag)) call_.ignored.push_back(fmt::format("{} {}", flag, condition));
+  }
+
+  void settle_models() {
+    server::ManagerOptions& models = call_.server.models;
+    std::set<std::string> names;
+    for (const std::string& path : paths_) {
+      if (std::error_code ignored; fs::is_directory(path, ignored)) {
+        models.repositories.emplace_back(path);
+        continue;
+      }
+      const ModelFile& file = call_.files.emplace_back(parse_model_file(path));
+      if (!names.insert(file.name).second) {
+        throw CLI::ValidationError(
+            fmt::format("two models are named '{}': tell them apart with NAME=FILE", file.name));
+      }
+    }
+    if (call_.files.empty() && models.repositories.empty()) {
+      throw CLI::ValidationError("expected a PATH or --model-repository");
+    }
+    if (models.mode != server::ControlMode::kPoll) {
+      ignore_if_given("--repository-poll-secs", "without --model-control-mode=poll");
+    }
+    if (models.mode != server::ControlMode::kExplicit) {
+      ignore_if_given("--load-model", "without --model-control-mode=explicit");
+      models.startup_models.clear();
+    }
+    call_.server.threads = call_.compile.threads();
+    models.loader.compile_options = call_.compile.options();
+    models.loader.compile_settings = call_.compile.settings();
+  }
+
+  void settle_listeners() {
+    if (!http_.allowed && !grpc_.allowed) {
+      throw CLI::ValidationError("--allow-http and --allow-grpc cannot both be false");
+    }
+    const std::string token = given("--access-token-file") ? read_access_token(token_file_)
+                                                           : access_token_from_environment();
+    for (Endpoint* endpoint : {&http_, &grpc_}) {
+      endpoint->options.access.token = token;
+      endpoint->options.access.allowed_hosts = allowed_hosts_;
+      if (given("--tls-cert")) endpoint->options.tls = tls_;
+    }
+    settle_grpc_tls();
+    call_.server.http = settled(http_, host_);
+    call_.server.grpc = settled(grpc_, host_);
+    if (call_.server.grpc) call_.server.grpc->limits.max_body_size = max_message_size_;
+    // As under Triton, the metrics follow HTTP's address.
+    call_.server.metrics = settled(metrics_, given("--http-address") ? http_.options.host : host_);
+  }
+
+  void settle_grpc_tls() {
+    if (!grpc_uses_mutual_tls_) {
+      ignore_if_given("--grpc-root-cert", "without --grpc-use-ssl-mutual=true");
+      grpc_tls_.client_authorities.clear();
+    } else if (!given("--grpc-root-cert")) {
+      throw CLI::ValidationError("--grpc-use-ssl-mutual needs --grpc-root-cert");
+    }
+    if (!grpc_uses_tls_ && !grpc_uses_mutual_tls_) {
+      ignore_if_given("--grpc-server-cert", "without --grpc-use-ssl=true");
+      ignore_if_given("--grpc-server-key", "without --grpc-use-ssl=true");
+      return;
+    }
+    if (!given("--grpc-server-cert") || !given("--grpc-server-key")) {
+      throw CLI::ValidationError("--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key");
+    }
+    grpc_.options.tls = grpc_tls_;
+  }
+
+  std::optional<server::ListenOptions> settled(const Endpoint& endpoint, const std::string& host) {
+    const std::string address_flag = "--" + endpoint.name + "-address";
+    const std::string port_flag = "--" + endpoint.name + "-port";
+    if (!endpoint.allowed) return {};
+    server::ListenOptions options = endpoint.options;
+    options.limits = limits_;
+    if (!given(address_flag)) options.host = host;
+    // Whoever asks for a free HTTP port does not want to fail on another that they never named.
+    if (!given(port_flag) && http_.options.port == 0) options.port = 0;
+    return options;
+  }
+
+  CLI::App& app_;
+  ServeCall& call_;
+  std::vector<std::string> paths_;
+  std::string host_ = server::ListenOptions().host;
+  Endpoint http_{.name = "http", .options = {.port = 8000}};
+  Endpoint grpc_{.name = "grpc", .options = {.port = 8001}};
+  Endpoint metrics_{.name = "metrics", .options = {.port = 8002}};
+  server::Limits limits_;
+  std::size_t max_message_size_ = limits_.max_body_size;
+  fs::path token_file_;
+  std::vector<std::string> allowed_hosts_;
+  server::TlsFiles tls_;
+  server::TlsFiles grpc_tls_;
+  bool grpc_uses_tls_ = false;
+  bool grpc_uses_mutual_tls_ = false;
+};
+
+}  // namespace
+
+int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>& body) {
+  CLI::App app("Serves models to Triton's clients, over HTTP and gRPC.", "ingot serve");
+  ServeCall call;
+  Flags flags(app, call);
+  return run_program(app, argc, argv, [&] {
+    flags.settle();
+    body(call);
+  });
+}
+
+}  // namespace ingot::cli

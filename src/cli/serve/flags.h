@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cli/compile_flags.h"
+#include "server/server.h"
+
+namespace ingot::cli {
+
+struct ModelFile {
+  std::string name;
+  std::filesystem::path path;
+};
+
+/// What the command line of `ingot serve` asks for.
+struct ServeCall {
+  server::ServerOptions server;
+  std::vector<ModelFile> files;
+  CompileFlags compile;
+  bool exit_on_error = true;
+  bool dry_run = false;
+  /// As update_log_settings() takes them.
+  server::Parameters log_settings;
+  std::filesystem::path log_file;
+  /// Triton's flags, or settings within them, that were given and have no effect.
+  std::vector<std::string> ignored;
+};
+
+/// Parses the command line, runs `body`, and returns the exit status as run_program() does.
+int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>& body);
+
+}  // namespace ingot::cli

@@ -1,0 +1,17 @@
+// What `ingot serve` says of its models and addresses.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/server.h"
+
+namespace ingot::cli {
+
+/// A line for each version, and for each model that has failed.
+std::vector<std::string> dry_run_report(const server::Server& server);
+
+/// A table of the models, one of the addresses, and a last line that says who can connect.
+std::vector<std::string> startup_report(const server::Server& server, bool has_token);
+
+}  // namespace ingot::cli

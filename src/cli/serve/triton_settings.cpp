@@ -1,0 +1,89 @@
+#include "cli/serve/triton_settings.h"
+
+#include <algorithm>
+
+#include "cli/flag_values.h"
+#include "core/fail.h"
+
+namespace ingot::cli {
+namespace {
+
+struct Setting {
+  std::string_view group;
+  std::string_view key;
+  std::string_view value;
+};
+
+Setting parse_setting(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string_view::npos) {
+    fail(Code::kInvalidArgument, "expected [GROUP,]KEY=VALUE, got '{}'", text);
+  }
+  Setting setting{.key = text.substr(0, equals), .value = text.substr(equals + 1)};
+  if (const std::size_t comma = setting.key.find(','); comma != std::string_view::npos) {
+    setting.group = setting.key.substr(0, comma);
+    setting.key.remove_prefix(comma + 1);
+  }
+  return setting;
+}
+
+/// Leaves the value out, as it may be a password.
+void ignore(std::string_view flag, std::string_view text, ServeCall& call) {
+  call.ignored.push_back(fmt::format("{} {}", flag, text.substr(0, text.find('='))));
+}
+
+std::int64_t parse_size(const Setting& setting, std::int64_t most) {
+  const std::int64_t size = parse_integer(setting.value);
+  if (size < 0 || size > most) {
+    fail(Code::kInvalidArgument, "{} must be from 0 to {}, got {}", setting.key, most, size);
+  }
+  return size;
+}
+
+}  // namespace
+
+void apply_backend_config(std::string_view text, ServeCall& call) {
+  const Setting setting = parse_setting(text);
+  if (setting.key == "default-max-batch-size" &&
+      (setting.group.empty() || setting.group == "onnxruntime")) {
+    call.server.models.loader.max_batch_size = parse_size(setting, INT32_MAX);
+  } else {
+    ignore("--backend-config", text, call);
+  }
+}
+
+void apply_cache_config(std::string_view text, ServeCall& call) {
+  const Setting setting = parse_setting(text);
+  if (setting.group == "local" && setting.key == "size") {
+    call.server.cache_size = parse_size(setting, INT64_MAX);
+  } else {
+    ignore("--cache-config", text, call);
+  }
+}
+
+void apply_trace_config(std::string_view text, ServeCall& call) {
+  struct Name {
+    std::string_view group;
+    std::string_view key;
+    const char* in_protocol;
+  };
+  constexpr Name kNames[] = {{"", "level", "trace_level"},
+                             {"", "rate", "trace_rate"},
+                             {"", "count", "trace_count"},
+                             {"triton", "file", "trace_file"},
+                             {"triton", "log-frequency", "log_frequency"}};
+
+  const Setting setting = parse_setting(text);
+  const Name* name = std::ranges::find_if(kNames, [&](const Name& known) {
+    return known.group == setting.group && known.key == setting.key;
+  });
+  if (name != std::end(kNames)) {
+    std::vector<std::string>& values = call.server.trace[name->in_protocol];
+    if (name->key != "level") values.clear();
+    values.emplace_back(setting.value);
+  } else if (text != "mode=triton") {
+    ignore("--trace-config", text, call);
+  }
+}
+
+}  // namespace ingot::cli
