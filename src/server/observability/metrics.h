@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "server/observability/machine.h"
 #include "server/repository/repository.h"
 
 namespace ingot::server {
@@ -10,6 +11,9 @@ namespace ingot::server {
 class Metrics {
  public:
   [[nodiscard]] std::string text(const Repository& repository);
+
+ private:
+  CpuMeter cpu_;
 };
 
 }  // namespace ingot::server

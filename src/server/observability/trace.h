@@ -19,6 +19,10 @@ class Trace {
   virtual void mark(std::string_view event, Clock::time_point time) = 0;
   /// The trace of a request that this one makes of another model.
   [[nodiscard]] virtual std::shared_ptr<Trace> child(const Model& model) = 0;
+
+  /// For infer(), to note the request's id and, at the level TENSORS, what goes in and comes out.
+  virtual void note_request(const Request&) {}
+  virtual void note_response(const Request&, const Response&) {}
 };
 
 /// Triton's trace settings by name. Only trace_level has more than one value. In a change, no
@@ -34,7 +38,8 @@ class Tracer {
   ~Tracer();
 
   /// Applies all of `changes` or throws, and returns the settings as they then are. An empty
-  /// `model` means the global ones. The caller checks that the model exists.
+  /// `model` means the global ones. The caller checks that the model exists. Clients call this, so
+  /// it refuses trace_file.
   TraceSettings update(std::string_view model, const TraceSettings& changes);
 
   /// Null for a request that is not to be traced, at almost no cost while tracing is off.
@@ -42,7 +47,7 @@ class Tracer {
 
  private:
   class State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace ingot::server

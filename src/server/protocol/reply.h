@@ -1,10 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "server/protocol/byte_budget.h"
+#include "server/protocol/packing.h"
+#include "server/protocol/shared_memory.h"
 #include "server/request.h"
 
 namespace ingot::server {
@@ -22,15 +28,32 @@ struct ReplyOutput {
 };
 
 /// What a client asked to have done with each output: classification, or a copy to shared memory.
+/// Keep it until the request is answered. Copies share everything.
 class ReplyPlan {
  public:
+  struct Treatment {
+    /// How many of the highest classes to name; 0 for the tensor itself.
+    std::uint64_t classes = 0;
+    std::optional<SharedPlace> place;
+  };
+
+  struct Details {
+    /// In the order of Request::outputs, as far as any has one.
+    std::vector<Treatment> treatments;
+    /// What the inputs from shared memory take up.
+    ByteBudget::Share input_bytes;
+  };
+
+  /// Sends every output as it is.
+  ReplyPlan() = default;
+  explicit ReplyPlan(std::shared_ptr<const Details> details) : details_(std::move(details)) {}
+
   /// Carries that out for a response's outputs, and skips their gaps. Throws an Error for the
   /// client. Thread-safe.
   [[nodiscard]] std::vector<ReplyOutput> apply(const Request& request, Tensors outputs) const;
-};
 
-/// A tensor's elements as the protocol packs them, as a vector of uint8. It shares the tensor's
-/// memory, except for BYTES.
-Tensor packed(const Tensor& tensor);
+ private:
+  std::shared_ptr<const Details> details_;
+};
 
 }  // namespace ingot::server

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -33,7 +34,8 @@ class RequestBuilder {
   void set_id(std::string_view id) { request_.id = id; }
   void set_deadline(Clock::time_point deadline) { request_.deadline = deadline; }
   void set_parameter(std::string_view key, Parameter value);
-  /// Makes a header a parameter of the model's.
+  /// Makes a header a parameter of the model's, in place of any of that name, unless the name is
+  /// reserved.
   void forward_header(std::string_view name, std::string_view value);
 
   /// Checks an input's description, before its data costs anything. Returns its index in the model.
@@ -55,7 +57,17 @@ class RequestBuilder {
   [[nodiscard]] BuiltRequest finish() &&;
 
  private:
+  void check_rows(std::string_view name, std::int64_t rows);
+  void read_input(std::size_t index, const Shape& shape, const SharedPlace& place);
+  ReplyPlan::Details& details();
+
+  Service* service_;
   Request request_;
+  SequenceStep step_;
+  std::vector<bool> declared_;
+  std::optional<std::int64_t> rows_;
+  /// Null for a request that uses neither classification nor shared memory.
+  std::shared_ptr<ReplyPlan::Details> details_;
 };
 
 /// The place in a sequence that a request's parameters give, if any. For Repository::find.

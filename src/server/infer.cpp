@@ -1,0 +1,83 @@
+#include <utility>
+
+#include "core/log.h"
+#include "server/model.h"
+#include "server/observability/statistics.h"
+#include "server/observability/trace.h"
+#include "server/request.h"
+#include "server/scheduling/scheduler.h"
+
+namespace ingot::server {
+namespace {
+
+void trace_arrival(const Request& request, Clock::time_point time) {
+  request.trace->note_request(request);
+  request.trace->mark("REQUEST_START", time);
+  request.trace->mark("QUEUE_START", time);
+}
+
+void trace_end(Trace& trace, const Outcome& outcome) {
+  if (outcome.times.start != Clock::time_point{}) {
+    trace.mark("COMPUTE_START", outcome.times.start);
+    trace.mark("COMPUTE_INPUT_END", outcome.times.inputs_ready);
+    trace.mark("COMPUTE_OUTPUT_START", outcome.times.computed);
+    trace.mark("COMPUTE_END", outcome.times.end);
+  }
+  trace.mark("INFER_RESPONSE_COMPLETE", outcome.answered);
+  trace.mark("REQUEST_END", outcome.answered);
+}
+
+/// Stands in front of a caller's sink. A request is counted before it is answered, so a client that
+/// has its answer finds it in the statistics.
+class Observer {
+ public:
+  Observer(const Request& request, ResponseSink sink)
+      : sink_(std::move(sink)), outcome_{.arrived = Clock::now(), .rows = rows_of(request)} {
+    if (request.trace) trace_arrival(request, outcome_.arrived);
+  }
+
+  void operator()(const Request& request, Response response) {
+    // A decoupled model's final response may be only a flag.
+    if (response.times.start != Clock::time_point{}) outcome_.times = response.times;
+    if (response.error) outcome_.error = response.error->code();
+    if (request.model->decoupled && !response.outputs.empty() && !std::exchange(begun_, true)) {
+      request.model->statistics->count_first_response(Clock::now() - outcome_.arrived);
+    }
+    if (request.trace) request.trace->note_response(request, response);
+    if (response.final) finish(request, response);
+    sink_(request, std::move(response));
+  }
+
+ private:
+  void finish(const Request& request, const Response& response) {
+    const Model& model = *request.model;
+    outcome_.answered = Clock::now();
+    outcome_.cache = response.cache;
+    model.statistics->count_request(outcome_);
+    if (request.trace) trace_end(*request.trace, outcome_);
+    log::debug("request '{}' to model '{}' version {}, batch size {}, took {} us: {}", request.id,
+               model.name, model.version, outcome_.rows,
+               (outcome_.answered - outcome_.arrived) / std::chrono::microseconds(1),
+               response.error ? response.error->what() : "ok");
+  }
+
+  ResponseSink sink_;
+  Outcome outcome_;
+  bool begun_ = false;
+};
+
+}  // namespace
+
+void infer(Request request, ResponseSink sink) {
+  // The request may be its model's last owner, and be answered and gone before enqueue() returns.
+  const std::shared_ptr<Scheduler> scheduler = request.model->scheduler;
+  Observer observer(request, std::move(sink));
+  try {
+    scheduler->enqueue(Job(std::move(request), std::move(observer)));
+  } catch (const std::exception& error) {
+    // The job's destructor has answered.
+    log::error("a request could not be queued: {}", error.what());
+  }
+}
+
+}  // namespace ingot::server
