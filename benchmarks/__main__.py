@@ -9,15 +9,26 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import ingot
-from benchmarks import caching, compilation, inference, loading, report, sessions
+from benchmarks import (
+    caching,
+    compilation,
+    inference,
+    loading,
+    report,
+    serving_memory,
+    serving_speed,
+    sessions,
+)
 from models import zoo
 
 # Each of these has a model of its own.
-SESSION_PARTS = {
+ONE_MODEL_PARTS = {
     "step": ("mlp", sessions.measure_step),
     "prefetch": ("mobilenetv2", sessions.measure_prefetch),
+    "serve": ("mlp", serving_speed.measure),
+    "soak": ("mobilenetv2", serving_memory.measure),
 }
-PARTS = ("speed", "compile", "cache", "load", *SESSION_PARTS)
+PARTS = ("speed", "compile", "cache", "load", *ONE_MODEL_PARTS)
 
 
 def parse_arguments() -> tuple[list[str], list[inference.Case]]:
@@ -38,17 +49,17 @@ def parse_arguments() -> tuple[list[str], list[inference.Case]]:
     cases = [case for case in inference.CASES if case.model in names or case.name in names]
     cases = cases or list(inference.CASES)
     models = {case.model for case in cases}
-    unwanted = [part for part, (model, _) in SESSION_PARTS.items() if model not in models]
+    unwanted = [part for part, (model, _) in ONE_MODEL_PARTS.items() if model not in models]
     return parts or [part for part in PARTS if part not in unwanted], cases
 
 
 def main() -> None:
     parts, cases = parse_arguments()
     report.print_machine()
-    for part, (model, measure) in SESSION_PARTS.items():
+    for part, (model, measure) in ONE_MODEL_PARTS.items():
         if part in parts:
             measure(zoo.path(model))
-    if set(parts) <= set(SESSION_PARTS):
+    if set(parts) <= set(ONE_MODEL_PARTS):
         return
     models = {case.model: zoo.path(case.model) for case in cases}
     if "compile" in parts:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.util
+import os
 import re
 import subprocess
 import threading
@@ -10,8 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 INGOT = Path(importlib.util.find_spec("ingot").submodule_search_locations[0]) / "bin" / "ingot"
-# The same program with more backends; see tests/server/probe_server.cpp.
-PROBE_SERVER = Path(__file__).parents[1] / "build" / "dev" / "probe-server"
+# Set by scripts/sanitize, to a program that takes the place of both of those below.
+_SANITIZED = os.environ.get("SANITIZED_SERVER")
+_SERVE = [_SANITIZED] if _SANITIZED else [INGOT, "serve"]
+# The same with more backends; see tests/server/probe_server.cpp.
+PROBE_SERVER = _SANITIZED or Path(__file__).parents[1] / "build" / "dev" / "probe-server"
 FREE_PORTS = ("--http-port", "--grpc-port", "--metrics-port")
 
 
@@ -45,7 +49,7 @@ class Server:
 def serve(
     *arguments: object,
     env: dict[str, str] | None = None,
-    program: Sequence[object] = (INGOT, "serve"),
+    program: Sequence[object] = _SERVE,
 ) -> Iterator[Server]:
     """Runs `ingot serve ARGUMENTS` until the block ends, and then requires a clean exit.
 

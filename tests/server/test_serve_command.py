@@ -1,9 +1,12 @@
 """Starting, configuring and stopping `ingot serve`."""
 
+import json
+import re
 import shutil
 import signal
 import socket
 import subprocess
+from itertools import chain
 
 import pytest
 import tritonclient.http as triton
@@ -20,6 +23,7 @@ from served_models import (
     rows,
     save,
 )
+from triton_clients import write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
@@ -97,20 +101,89 @@ def test_a_dry_run_says_how_each_model_would_be_served(model_files):
 
 
 def test_flags_without_effect_get_one_warning_each(model_files):
-    flags = ["--grpc-port", "--metrics-port"]
-    result = ingot("serve", model_files["add"], "--dry-run", flags[0], 0, flags[1], 0)
+    flags = {
+        "--rate-limit-resource": ["--rate-limit-resource=a:1", "--rate-limit-resource=b:1"],
+        "--http-thread-count": ["--http-thread-count", 8],
+        "--backend-config tensorrt,plugins": ["--backend-config=tensorrt,plugins=a.so"],
+        "--cache-config redis,password": ["--cache-config", "redis,password=secret"],
+        "--trace-config mode": ["--trace-config", "mode=opentelemetry"],
+        "--load-model": ["--load-model=add"],
+        "--grpc-server-key": ["--grpc-server-key=key.pem"],
+    }
+    result = ingot("serve", model_files["add"], "--dry-run", *chain(*flags.values()))
     assert result.returncode == 0
-    for flag in flags:
-        assert result.stderr.count(f"{flag} has no effect in this version") == 1
+    for name in flags:
+        assert result.stderr.count(f"warning: {name} ") == 1
+    assert result.stderr.count("has no effect") == len(flags)
+    assert "secret" not in result.stderr
     assert "no effect" not in ingot("serve", model_files["add"], "--dry-run").stderr
 
 
-def test_a_busy_port_fails_the_start(model_files):
-    with socket.create_server(("127.0.0.1", 0)) as busy:
+def test_tritons_spelling_of_the_batch_size(model_files):
+    setting = "--backend-config=default-max-batch-size=7"
+    result = ingot("serve", model_files["mlp"], "--dry-run", setting)
+    assert result.stdout == "mlp: batches of up to 7 rows\n"
+
+
+@pytest.mark.parametrize("flag", serving.FREE_PORTS)
+def test_a_busy_port_fails_the_start(model_files, flag):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as busy:
         port = busy.getsockname()[1]
-        result = ingot("serve", model_files["add"], "--http-port", port)
+        result = ingot("serve", model_files["add"], "--http-port", 0, flag, port)
     assert result.returncode == 1
     assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
+
+
+@pytest.fixture
+def half_broken(tmp_path):
+    write_model(tmp_path, "good", "version_policy { all {} }", {1: mlp(), 3: mlp()})
+    write_model(tmp_path, "broken", "max_batch_sise: 4", {1: mlp()})
+    return tmp_path
+
+
+def test_a_dry_run_says_why_a_model_would_not_be_served(half_broken):
+    result = ingot("serve", half_broken, "--dry-run", "--model-control-mode=explicit")
+    assert result.returncode == 1
+    broken, *good = result.stdout.splitlines()
+    assert re.match(r"broken: unavailable: .*config.pbtxt:1:.*max_batch_sise", broken)
+    assert good == [f"good version {number}: batches of up to 32 rows" for number in (1, 3)]
+
+
+def test_a_broken_model_fails_the_start_unless_told_otherwise(half_broken):
+    result = ingot("serve", f"--model-repository={half_broken}", "--http-port=0")
+    assert result.returncode == 1
+    assert "failed to load 'broken'" in result.stderr
+
+    with serving.serve(half_broken, "--exit-on-error=false", "--log-info=false") as server:
+        table = "".join(server.log)
+    assert re.search(r"^broken +unavailable: .*max_batch_sise", table, re.MULTILINE)
+    assert re.search(r"^good +3 +batches of up to 32 rows$", table, re.MULTILINE)
+    assert sorted(server.ports) == ["HTTP", "gRPC", "metrics"]
+
+
+def test_a_json_log_holds_the_start_up_table_too(model_files):
+    with serving.serve(model_files["add"], "--log-format=json", "--allow-http=false") as server:
+        assert sorted(server.ports) == ["gRPC", "metrics"]
+    assert any(json.loads(line)["message"].startswith("add ") for line in server.log)
+    assert all(json.loads(line)["level"] == "info" for line in server.log)
+
+
+@pytest.mark.parametrize("text", [b"s3cret", b"s3cret\n", b"\xef\xbb\xbfs3cret\r\n"])
+def test_a_token_file_is_read_however_it_was_saved(model_files, tmp_path, text):
+    (tmp_path / "token").write_bytes(text)
+    guarded = serving.serve(model_files["add"], "--access-token-file", tmp_path / "token")
+    with guarded as server, connect(server) as client:
+        assert client.get_model_metadata("add", headers={"Authorization": "Bearer s3cret"})
+        with pytest.raises(InferenceServerException, match=r"^\[401\]"):
+            client.get_model_metadata("add")
+
+
+@pytest.mark.parametrize("text", ["", "\n", "two words", "x" * 5000])
+def test_a_token_that_no_client_could_send_fails_the_start(model_files, tmp_path, text):
+    (tmp_path / "token").write_text(text)
+    result = ingot("serve", model_files["add"], "--access-token-file", tmp_path / "token")
+    assert result.returncode == 1
+    assert "must hold a token" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["bad.onnx", "bad.ingot", "absent.onnx", "absent.ingot"])
@@ -127,10 +200,18 @@ def test_a_bad_model_fails_the_start(model_files, tmp_path, name):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "MODEL"),
+        ([], "expected a PATH"),
         (["a/m.onnx", "b/m.onnx"], "two models are named 'm'"),
         (["=m.onnx"], "expected FILE or NAME=FILE"),
-        (["."], "is a folder"),
+        (["m.onnx", "--model-repositry=."], "--model-repositry"),
+        (["m.onnx", "--model-control-mode=manual"], "manual"),
+        (["m.onnx", "--allow-grpc=maybe"], "--allow-grpc"),
+        (["m.onnx", "--allow-http=false", "--allow-grpc=false"], "cannot both be false"),
+        (["m.onnx", "--cache-config=local,size=big"], "--cache-config"),
+        (["m.onnx", "--idle-timeout-secs=nan"], "--idle-timeout-secs"),
+        (["m.onnx", "--tls-cert=a.pem"], "--tls-key"),
+        (["m.onnx", "--tls-cert", "", "--tls-key", ""], "is empty"),
+        (["m.onnx", "--grpc-use-ssl=true"], "--grpc-server-cert"),
         (["m.onnx", "--http-port", "65536"], "--http-port"),
         (["m.onnx", "--max-batch-size", "-1"], "--max-batch-size"),
         (["m.onnx", "--max-queue-size", "0"], "--max-queue-size"),
