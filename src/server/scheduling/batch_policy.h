@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 namespace ingot::server {
@@ -17,7 +18,7 @@ struct QueuePolicy {
   TimeoutAction timeout_action = TimeoutAction::kReject;
   /// 0 for none.
   std::chrono::microseconds default_timeout{};
-  /// Whether Request::timeout may shorten that.
+  /// Whether Request::timeout may shorten that, or stand in for none.
   bool allow_timeout_override = true;
   /// In rows; 0 leaves only BatchPolicy::max_queue_size.
   std::int64_t max_queue_size = 0;
@@ -38,5 +39,17 @@ struct BatchPolicy {
   QueuePolicy default_queue;
   std::map<std::uint64_t, QueuePolicy> queue_by_priority;
 };
+
+/// The largest preferred batch size that `rows` rows reach, or 0. If no size is preferred, a full
+/// batch is.
+constexpr std::int64_t largest_preferred_size(std::span<const std::int64_t> preferred_sizes,
+                                              std::int64_t max_batch_size, std::int64_t rows) {
+  if (preferred_sizes.empty()) return rows >= max_batch_size ? max_batch_size : 0;
+  std::int64_t largest = 0;
+  for (const std::int64_t size : preferred_sizes) {
+    if (size > largest && size <= rows && size <= max_batch_size) largest = size;
+  }
+  return largest;
+}
 
 }  // namespace ingot::server
