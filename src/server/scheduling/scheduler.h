@@ -20,6 +20,8 @@ class Scheduler {
   /// Whether any sequence has started here and not ended. Each pins its Model meanwhile.
   [[nodiscard]] virtual bool has_sequences() const { return false; }
   [[nodiscard]] virtual bool holds(const SequenceId&) const { return false; }
+  /// One of the sequence's requests will never come here: it ends after those that have.
+  virtual void abandon(const SequenceId&) {}
 
   /// The server is stopping: from now on, no request waits for others to arrive, and no idle
   /// sequence is kept.
