@@ -23,6 +23,9 @@ class Scheduler {
   /// One of the sequence's requests will never come here: it ends after those that have.
   virtual void abandon(const SequenceId&) {}
 
+  /// The names of the models that it sends requests to.
+  [[nodiscard]] virtual std::vector<std::string> callees() const { return {}; }
+
   /// The server is stopping: from now on, no request waits for others to arrive, and no idle
   /// sequence is kept.
   virtual void drain() {}
