@@ -2,100 +2,105 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
+#include <set>
+#include <span>
 #include <string>
 #include <utility>
 
-#include "server/http/json/documents.h"
-#include "server/http/json/request.h"
-#include "server/http/json/response.h"
+#include "core/fail.h"
+#include "server/http/handlers/handlers.h"
 
 namespace ingot::server {
 namespace {
 
-/// A request on its way to a handler. It is answered by the returned response, if there is one.
-struct Call {
-  const Repository& repository;
-  HttpRequest& request;
-  const std::shared_ptr<HttpClient>& client;
-  std::string model_name;
-  std::string_view model_version;
-
-  [[nodiscard]] std::shared_ptr<const Model> model() const {
-    return repository.find(model_name, model_version);
-  }
-};
-
-using Answer = std::optional<HttpResponse>;
-
-/// The server listens only once every model is loaded, and no longer when it drains.
-Answer healthy(const Call&) { return HttpResponse{}; }
-
-Answer server_metadata(const Call&) { return HttpResponse{.json = server_metadata_json()}; }
-
-Answer model_ready(const Call& call) {
-  try {
-    static_cast<void>(call.model());
-    return HttpResponse{};
-  } catch (const Error& error) {
-    return error_response(400, error.what());
-  }
-}
-
-Answer model_metadata(const Call& call) {
-  const std::shared_ptr<const Model> model = call.model();
-  return HttpResponse{.json = model_metadata_json(*model, call.repository.versions(model->name))};
-}
-
-Answer model_config(const Call& call) {
-  return HttpResponse{.json = model_config_json(*call.model())};
-}
-
-HttpResponse to_http(const Request& request, Response response,
-                     const std::vector<bool>& binary_outputs) {
-  if (response.error) return error_response(*response.error);
-  try {
-    auto [json, binary] = encode_response(request, std::move(response.outputs), binary_outputs);
-    return {.json = std::move(json), .binary = std::move(binary)};
-  } catch (...) {
-    return error_response(current_error());
-  }
-}
-
-Answer model_infer(const Call& call) {
-  DecodedRequest decoded = decode_request(std::move(call.request.body), call.request.json_size,
-                                          call.model(), call.client->cancellation());
-  infer(std::move(decoded.request),
-        [client = call.client, binary_outputs = std::move(decoded.binary_outputs)](
-            const Request& request, Response response) {
-          client->respond(to_http(request, std::move(response), binary_outputs));
-        });
-  return {};
-}
-
 struct Route {
-  /// Whether `path` follows /v2/models/NAME[/versions/N].
-  bool of_model;
-  std::string_view path;
   std::string_view method;
+  /// {name} is one segment, and {version} is "/versions/N" or nothing.
+  std::string_view path;
+  Api api;
+  Effect effect;
   Answer (*handler)(const Call&);
 };
 
-constexpr Route kRoutes[] = {
-    {true, "/infer", "POST", model_infer},       {true, "", "GET", model_metadata},
-    {true, "/ready", "GET", model_ready},        {true, "/config", "GET", model_config},
-    {false, "/v2", "GET", server_metadata},      {false, "/v2/health/live", "GET", healthy},
-    {false, "/v2/health/ready", "GET", healthy},
+using enum Api;
+using enum Effect;
+using namespace handlers;
+
+// The first that fits is taken, so inference leads, and /v2/models/stats precedes a model's name.
+// clang-format off
+constexpr Route kProtocolRoutes[] = {
+  {"POST", "/v2/models/{name}{version}/infer",                kInference,       kNone,          model_infer},
+  {"POST", "/v2/models/{name}{version}/generate",             kInference,       kNone,          generate},
+  {"POST", "/v2/models/{name}{version}/generate_stream",      kInference,       kNone,          generate_stream},
+
+  {"GET",  "/v2/models/stats",                                kStatistics,      kNone,          statistics},
+  {"GET",  "/v2/models/{name}{version}/stats",                kStatistics,      kNone,          statistics},
+
+  {"GET",  "/v2/health/live",                                 kHealth,          kNone,          server_live},
+  {"GET",  "/v2/health/ready",                                kHealth,          kNone,          server_ready},
+  {"GET",  "/v2/models/{name}{version}/ready",                kHealth,          kNone,          model_ready},
+  {"GET",  "/v2",                                             kMetadata,        kNone,          server_metadata},
+  {"GET",  "/v2/models/{name}{version}",                      kMetadata,        kNone,          model_metadata},
+  {"GET",  "/v2/models/{name}{version}/config",               kModelConfig,     kNone,          model_config},
+
+  {"POST", "/v2/repository/index",                            kModelRepository, kNone,          repository_index},
+  {"POST", "/v2/repository/models/{name}/load",               kModelRepository, kChangesServer, load_model},
+  {"POST", "/v2/repository/models/{name}/unload",             kModelRepository, kChangesServer, unload_model},
+
+  {"GET",  "/v2/systemsharedmemory/status",                   kSharedMemory,    kNone,          region_status},
+  {"GET",  "/v2/systemsharedmemory/region/{name}/status",     kSharedMemory,    kNone,          region_status},
+  {"POST", "/v2/systemsharedmemory/region/{name}/register",   kSharedMemory,    kChangesServer, register_region},
+  {"POST", "/v2/systemsharedmemory/unregister",               kSharedMemory,    kChangesServer, unregister_region},
+  {"POST", "/v2/systemsharedmemory/region/{name}/unregister", kSharedMemory,    kChangesServer, unregister_region},
+  {"GET",  "/v2/cudasharedmemory/status",                     kSharedMemory,    kNone,          no_cuda_regions},
+  {"GET",  "/v2/cudasharedmemory/region/{name}/status",       kSharedMemory,    kNone,          refuse_cuda_region},
+  {"POST", "/v2/cudasharedmemory/region/{name}/register",     kSharedMemory,    kChangesServer, refuse_cuda_region},
+  {"POST", "/v2/cudasharedmemory/unregister",                 kSharedMemory,    kChangesServer, unregister_cuda_regions},
+  {"POST", "/v2/cudasharedmemory/region/{name}/unregister",   kSharedMemory,    kChangesServer, refuse_cuda_region},
+
+  {"GET",  "/v2/trace/setting",                               kTrace,           kNone,          trace_settings},
+  {"POST", "/v2/trace/setting",                               kTrace,           kChangesServer, update_trace},
+  {"GET",  "/v2/models/{name}/trace/setting",                 kTrace,           kNone,          trace_settings},
+  {"POST", "/v2/models/{name}/trace/setting",                 kTrace,           kChangesServer, update_trace},
+  {"GET",  "/v2/logging",                                     kLogging,         kNone,          log_settings},
+  {"POST", "/v2/logging",                                     kLogging,         kChangesServer, update_log},
+};
+// clang-format on
+
+constexpr Route kMetricsRoutes[] = {{"GET", "/metrics", kStatistics, kNone, metrics}};
+
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+bool take_segment(std::string_view& path, std::string_view& segment) {
+  segment = path.substr(0, path.find('/'));
+  path.remove_prefix(segment.size());
+  return !segment.empty();
+}
+
+struct PathParts {
+  std::string_view name;
+  std::string_view version;
 };
 
-/// If `path` begins with `prefix` and a segment, removes both and returns the segment.
-std::string_view take_segment(std::string_view& path, std::string_view prefix) {
-  if (!path.starts_with(prefix)) return {};
-  const std::string_view rest = path.substr(prefix.size());
-  const std::string_view segment = rest.substr(0, rest.find('/'));
-  if (!segment.empty()) path = rest.substr(segment.size());
-  return segment;
+std::optional<PathParts> match(std::string_view pattern, std::string_view path) {
+  PathParts parts;
+  while (!pattern.empty()) {
+    if (take_prefix(pattern, "{name}")) {
+      if (!take_segment(path, parts.name)) return {};
+    } else if (take_prefix(pattern, "{version}")) {
+      if (take_prefix(path, "/versions/") && !take_segment(path, parts.version)) return {};
+    } else {
+      const std::string_view literal = pattern.substr(0, pattern.find('{'));
+      if (!take_prefix(path, literal)) return {};
+      pattern.remove_prefix(literal.size());
+    }
+  }
+  return path.empty() ? std::optional(parts) : std::nullopt;
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -110,40 +115,88 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
-Answer dispatch(Call call) {
-  const std::string_view target = call.request.target;
-  const std::string_view whole_path = target.substr(0, target.find('?'));
-  std::string_view path = whole_path;
-  call.model_name = percent_decoded(take_segment(path, "/v2/models/"));
-  const bool of_model = !call.model_name.empty();
-  if (of_model) call.model_version = take_segment(path, "/versions/");
+HttpResponse denial_response(const Denial& denial) {
+  if (denial.kind != Denial::Kind::kNoToken) return error_response(403, denial.message);
+  HttpResponse response = error_response(401, denial.message);
+  response.headers.emplace_back("www-authenticate", "Bearer");
+  return response;
+}
 
-  const Route* found = std::ranges::find_if(kRoutes, [&](const Route& route) {
-    return route.of_model == of_model && route.path == path;
-  });
-  if (found == std::end(kRoutes)) {
-    return error_response(404, fmt::format("there is no route {}", whole_path));
+class Router {
+ public:
+  Router(std::span<const Route> routes, Service& service, const ListenOptions& options)
+      : routes_(routes),
+        service_(service),
+        access_(options.access),
+        forwarded_headers_(options.header_forward_pattern),
+        max_json_depth_(options.limits.max_json_depth) {
+    if (max_json_depth_ < 1 || max_json_depth_ > kDeepestJson) {
+      fail(Code::kInvalidArgument, "--max-json-depth must be from 1 to {}, got {}", kDeepestJson,
+           max_json_depth_);
+    }
   }
-  if (found->method != call.request.method) {
+
+  void operator()(HttpRequest request, const std::shared_ptr<HttpClient>& client) const {
+    Answer answer;
+    try {
+      answer = dispatch(request, client);
+    } catch (...) {
+      answer = error_response(current_error());
+    }
+    if (answer) client->respond(std::move(*answer));
+  }
+
+ private:
+  Answer dispatch(HttpRequest& request, const std::shared_ptr<HttpClient>& client) const {
+    const std::string_view target = request.target;
+    const std::string_view path = target.substr(0, target.find('?'));
+    for (const Route& route : routes_) {
+      if (route.method != request.method) continue;
+      const std::optional<PathParts> parts = match(route.path, path);
+      if (!parts) continue;
+
+      const auto header = [&](std::string_view name) { return request.header(name); };
+      if (const std::optional<Denial> denial =
+              check_access(access_, request.loopback, route.api, route.effect, header)) {
+        return denial_response(*denial);
+      }
+      return route.handler({.service = service_,
+                            .forwarded_headers = forwarded_headers_,
+                            .max_json_depth = max_json_depth_,
+                            .request = request,
+                            .client = client,
+                            .name = percent_decoded(parts->name),
+                            .version = parts->version});
+    }
+    return no_route(request.method, path);
+  }
+
+  /// This tells nothing about the server that its manual does not, so it needs no token.
+  [[nodiscard]] HttpResponse no_route(std::string_view method, std::string_view path) const {
+    std::set<std::string_view> allowed;
+    for (const Route& route : routes_) {
+      if (match(route.path, path)) allowed.insert(route.method);
+    }
+    if (allowed.empty()) return error_response(404, fmt::format("there is no route {}", path));
     HttpResponse response = error_response(
-        405, fmt::format("{} takes {}, not {}", whole_path, found->method, call.request.method));
-    response.allow = found->method;
+        405, fmt::format("{} takes {}, not {}", path, fmt::join(allowed, " or "), method));
+    response.headers.emplace_back("allow", fmt::format("{}", fmt::join(allowed, ", ")));
     return response;
   }
-  return found->handler(call);
-}
+
+  std::span<const Route> routes_;
+  Service& service_;
+  AccessOptions access_;
+  HeaderFilter forwarded_headers_;
+  int max_json_depth_;
+};
 
 }  // namespace
 
-void route(const Repository& repository, HttpRequest request,
-           const std::shared_ptr<HttpClient>& client) {
-  Answer answer;
-  try {
-    answer = dispatch({.repository = repository, .request = request, .client = client});
-  } catch (...) {
-    answer = error_response(current_error());
-  }
-  if (answer) client->respond(std::move(*answer));
+HttpHandler protocol_routes(Service& service, const ListenOptions& options) {
+  return Router(kProtocolRoutes, service, options);
 }
+
+HttpHandler metrics_routes(Service& service) { return Router(kMetricsRoutes, service, {}); }
 
 }  // namespace ingot::server

@@ -43,7 +43,7 @@ auto with_element_type(DType dtype, Function function) {
     case DType::kBytes:
       break;
   }
-  fail(Code::kInternal, "{} has no JSON form", name_of(dtype));
+  fail(Code::kInternal, "{} is not written as JSON numbers", name_of(dtype));
 }
 
 /// The runs of digits in a JSON number. std::from_chars alone would take "01", "1." and "nan(x)".
@@ -179,7 +179,6 @@ ElementParser element_parser(DType dtype) {
 }
 
 void append_elements(std::string& json, const Tensor& tensor) {
-  json += '[';
   with_element_type(tensor.dtype(), [&]<typename T>(T) {
     std::array<char, kMostCharacters + 1> text;
     for (std::size_t i = 0, count = tensor.element_count(); i < count; ++i) {
@@ -188,7 +187,11 @@ void append_elements(std::string& json, const Tensor& tensor) {
       json.append(text.data(), end - text.data());
     }
   });
-  json += ']';
+}
+
+void append_real(std::string& json, double value) {
+  std::array<char, kMostCharacters> text;
+  json.append(text.data(), write(text.data(), value));
 }
 
 }  // namespace ingot::server

@@ -1,4 +1,4 @@
-// One element of a tensor as JSON text, in both directions and without loss.
+// A number or a boolean of a tensor as JSON text, in both directions and without loss.
 #pragma once
 
 #include <cstddef>
@@ -16,11 +16,12 @@ enum class ElementError : std::uint8_t { kNone, kWrongType, kOutOfRange };
 /// and may be NaN, Infinity or -Infinity.
 using ElementParser = ElementError (*)(std::string_view token, std::byte* element);
 
-/// `dtype` must have a JSON form.
+/// `dtype` must have a JSON form, and not be BYTES.
 ElementParser element_parser(DType dtype);
 
-/// Appends the elements as a flat array, each in the fewest digits that read back to it. The dtype
-/// must have a JSON form.
+/// Appends the elements with commas between them, each in the fewest digits that read back to it.
+/// The dtype is as for element_parser().
 void append_elements(std::string& json, const Tensor& tensor);
+void append_real(std::string& json, double value);
 
 }  // namespace ingot::server

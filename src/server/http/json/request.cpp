@@ -1,43 +1,17 @@
 #include "server/http/json/request.h"
 
 #include <algorithm>
-#include <array>
-#include <bitset>
-#include <span>
 #include <utility>
+#include <vector>
 
 #include "core/fail.h"
-#include "server/protocol/datatype.h"
 #include "server/http/json/reader.h"
-#include "server/protocol/request_builder.h"
+#include "server/protocol/datatype.h"
 
 namespace ingot::server {
 namespace {
 
-static_assert(kBodyPadding >= simdjson::SIMDJSON_PADDING);
-
 using Bytes = std::span<const std::byte>;
-
-/// Calls visit(key, value, position) for each field that is one of `keys` and not null. Others are
-/// passed over, as under Triton.
-template <std::size_t N, typename Visit>
-void read_fields(JsonObject& object, const std::string_view (&keys)[N], Visit visit) {
-  std::bitset<N> seen;
-  std::size_t position = 0;
-  for (auto field : object) {
-    const std::string_view key = field.unescaped_key();
-    JsonValue value = field.value();
-    const std::size_t index = std::ranges::find(keys, key) - keys;
-    if (index == N || token_of(value) == "null") {
-      skip_value(value);
-    } else {
-      if (seen[index]) fail(Code::kInvalidArgument, "the field '{}' is given twice", key);
-      seen[index] = true;
-      visit(key, value, position);
-    }
-    ++position;
-  }
-}
 
 /// Goes back to a field by its position, since simdjson may unescape a key only once.
 JsonValue field_at(JsonObject& object, std::size_t position) {
@@ -49,58 +23,24 @@ JsonValue field_at(JsonObject& object, std::size_t position) {
   return (*field).value();
 }
 
-Parameter read_parameter(std::string_view key, JsonValue value) {
-  const std::string_view token = token_of(value);
-  if (token.starts_with('"')) return value.get_string().value();
-  if (token == "true" || token == "false") return token == "true";
-  if (std::uint64_t count = 0; value.get(count) == simdjson::SUCCESS) return count;
-  if (std::int64_t integer = 0; value.get(integer) == simdjson::SUCCESS) return integer;
-  if (double real = 0; value.get(real) == simdjson::SUCCESS) return real;
-  fail(Code::kInvalidArgument, "the parameter '{}' must be a string, a number or a boolean, got {}",
-       key, abridged(token));
-}
-
-template <typename Visit>
-void read_parameters(JsonValue parameters, Visit visit) {
-  for (auto field : as_object(parameters, "'parameters'")) {
-    const std::string_view key = field.unescaped_key();
-    visit(key, read_parameter(key, field.value()));
-  }
-}
-
-Shape read_shape(JsonValue value) {
-  Shape shape;
-  for (JsonValue item : as_array(value, "an input's 'shape'")) {
-    const std::string_view token = token_of(item);
-    if (item.get(shape.emplace_back()) != simdjson::SUCCESS) {
-      fail(Code::kInvalidArgument, "an input's 'shape' must hold 64-bit integers, got {}",
-           abridged(token));
-    }
-    if (shape.size() > kMaxJsonDepth) {
-      fail(Code::kInvalidArgument, "an input's 'shape' has more than {} axes", kMaxJsonDepth);
-    }
-  }
-  return shape;
-}
-
-class JsonDecoder {
+class RequestDecoder {
  public:
-  JsonDecoder(RequestBuilder builder, std::size_t json_size, Bytes binary)
-      : builder_(std::move(builder)), json_size_(json_size), binary_(binary) {}
+  RequestDecoder(const JsonText& json, Bytes binary, RequestBuilder& builder)
+      : json_(json), binary_(binary), builder_(builder) {}
 
-  DecodedRequest decode(JsonObject root) && {
-    read_fields(root, {"id", "parameters", "inputs", "outputs"},
-                [this](std::string_view key, JsonValue value, std::size_t) { read(key, value); });
-    DecodedRequest decoded{.request = std::move(builder_).finish()};
+  DecodedRequest decode() && {
+    json_.read_object([this](JsonObject& root) {
+      json_.read_fields(
+          root, {"id", "parameters", "inputs", "outputs"},
+          [this](std::string_view key, JsonValue value, std::size_t) { read(key, value); });
+    });
+    BuiltRequest built = std::move(builder_).finish();
     if (!binary_.empty()) {
       fail(Code::kInvalidArgument, "{} bytes after the JSON belong to no input's binary_data_size",
            binary_.size());
     }
-    binary_choices_.resize(decoded.request.outputs.size());
-    for (const std::optional<bool> choice : binary_choices_) {
-      decoded.binary_outputs.push_back(choice.value_or(binary_by_default_));
-    }
-    return decoded;
+    check_output_types(built.request);
+    return {std::move(built), std::move(binary_outputs_)};
   }
 
  private:
@@ -108,52 +48,93 @@ class JsonDecoder {
     if (key == "id") {
       builder_.set_id(as_string(value, "'id'"));
     } else if (key == "inputs") {
-      for (JsonValue item : as_array(value, "'inputs'")) read_input(as_object(item, "an input"));
+      for (JsonValue item : json_.as_array(value, "'inputs'")) {
+        read_input(json_.as_object(item, "an input"));
+      }
     } else if (key == "outputs") {
-      for (JsonValue item : as_array(value, "'outputs'")) read_output(as_object(item, "an output"));
+      for (JsonValue item : json_.as_array(value, "'outputs'")) {
+        read_output(json_.as_object(item, "an output"));
+      }
     } else {
-      read_parameters(value, [this](std::string_view name, const Parameter& parameter) {
-        if (name == "binary_data_output") binary_by_default_ = as_flag(name, parameter);
-        builder_.set_parameter(name, parameter);
+      json_.read_parameters(value, [this](std::string_view name, JsonValue parameter) {
+        if (name == "binary_data_output") {
+          binary_outputs_.by_default = as_flag(name, as_parameter(parameter, name));
+        } else {
+          builder_.set_parameter(name, as_parameter(parameter, name));
+        }
       });
     }
   }
 
+  /// Returns the one that concerns only this encoding, and adds the rest to `others`.
+  std::optional<Parameter> read_tensor_parameters(JsonValue value, std::string_view own_key,
+                                                  Parameters& others) const {
+    std::optional<Parameter> own;
+    json_.read_parameters(value, [&](std::string_view key, JsonValue parameter) {
+      if (key == own_key) {
+        own = as_parameter(parameter, key);
+      } else {
+        others.insert_or_assign(std::string(key), as_parameter(parameter, key));
+      }
+    });
+    return own;
+  }
+
+  [[nodiscard]] Shape read_shape(JsonValue value) const {
+    constexpr std::size_t kMostAxes = 100;
+    Shape shape;
+    for (JsonValue item : json_.as_array(value, "an input's 'shape'")) {
+      const std::string_view token = token_of(item);
+      if (item.get(shape.emplace_back()) != simdjson::SUCCESS) {
+        fail(Code::kInvalidArgument, "an input's 'shape' must hold 64-bit integers, got {}",
+             abridged(token));
+      }
+      if (shape.size() > kMostAxes) {
+        fail(Code::kInvalidArgument, "an input's 'shape' has more than {} axes", kMostAxes);
+      }
+    }
+    return shape;
+  }
+
   void read_input(JsonObject input) {
+    constexpr std::string_view kBinarySize = "binary_data_size";
     std::optional<std::string_view> name;
     std::optional<std::string_view> datatype;
     std::optional<Shape> shape;
-    std::optional<std::uint64_t> binary_size;
+    std::optional<Parameter> binary_size;
+    Parameters parameters;
     // The data may precede its description, so it is read last.
     std::optional<std::size_t> data_position;
-    const auto on_parameter = [&](std::string_view key, const Parameter& parameter) {
-      if (key == "binary_data_size") binary_size = as_count(key, parameter);
-      check_tensor_parameter(key, parameter);
-    };
-    read_fields(input, {"name", "datatype", "shape", "parameters", "data"},
-                [&](std::string_view key, JsonValue value, std::size_t position) {
-                  if (key == "name") name = as_string(value, "an input's 'name'");
-                  if (key == "datatype") datatype = as_string(value, "an input's 'datatype'");
-                  if (key == "shape") shape = read_shape(value);
-                  if (key == "parameters") read_parameters(value, on_parameter);
-                  if (key == "data") data_position = position;
-                });
+    json_.read_fields(input, {"name", "datatype", "shape", "parameters", "data"},
+                      [&](std::string_view key, JsonValue value, std::size_t position) {
+                        if (key == "name") name = as_string(value, "an input's 'name'");
+                        if (key == "datatype") datatype = as_string(value, "an input's 'datatype'");
+                        if (key == "shape") shape = read_shape(value);
+                        if (key == "data") data_position = position;
+                        if (key == "parameters") {
+                          binary_size = read_tensor_parameters(value, kBinarySize, parameters);
+                        }
+                      });
 
     if (!name) fail(Code::kInvalidArgument, "an input has no 'name'");
     if (!datatype) fail(Code::kInvalidArgument, "input '{}' has no 'datatype'", *name);
     if (!shape) fail(Code::kInvalidArgument, "input '{}' has no 'shape'", *name);
-    const std::size_t index = builder_.declare_input(*name, *datatype, *shape);
-    if (data_position.has_value() == binary_size.has_value()) {
+    const std::size_t index = builder_.declare_input(*name, *datatype, *shape, parameters);
+    const int sources =
+        data_position.has_value() + binary_size.has_value() + builder_.has_data(index);
+    if (sources != 1) {
       fail(Code::kInvalidArgument,
-           "input '{}' needs either 'data' or the parameter 'binary_data_size', and has {}", *name,
-           binary_size ? "both" : "neither");
+           "input '{}' needs one of 'data' and the parameters 'binary_data_size' and "
+           "'shared_memory_region', and has {}",
+           *name, sources);
     }
     if (binary_size) {
-      builder_.set_raw_input(index, std::move(*shape), take_binary(*name, *binary_size));
-    } else {
+      const Bytes bytes = take_binary(*name, as_count(kBinarySize, *binary_size));
+      builder_.set_raw_input(index, std::move(*shape), bytes);
+    } else if (data_position) {
+      const TensorSpec& spec = builder_.model().inputs[index];
       builder_.set_input(
-          index, read_tensor(field_at(input, *data_position), builder_.model().inputs[index],
-                             std::move(*shape), json_size_));
+          index, json_.read_tensor(field_at(input, *data_position), spec, std::move(*shape)));
     }
   }
 
@@ -168,104 +149,110 @@ class JsonDecoder {
   }
 
   void read_output(JsonObject output) {
+    constexpr std::string_view kBinary = "binary_data";
     std::optional<std::string_view> name;
-    std::optional<bool> binary;
-    const auto on_parameter = [&](std::string_view key, const Parameter& parameter) {
-      if (key == "binary_data") binary = as_flag(key, parameter);
-      check_tensor_parameter(key, parameter);
-    };
-    read_fields(output, {"name", "parameters"},
-                [&](std::string_view key, JsonValue value, std::size_t) {
-                  if (key == "name") name = as_string(value, "an output's 'name'");
-                  if (key == "parameters") read_parameters(value, on_parameter);
-                });
+    std::optional<Parameter> binary;
+    Parameters parameters;
+    json_.read_fields(output, {"name", "parameters"},
+                      [&](std::string_view key, JsonValue value, std::size_t) {
+                        if (key == "name") name = as_string(value, "an output's 'name'");
+                        if (key == "parameters")
+                          binary = read_tensor_parameters(value, kBinary, parameters);
+                      });
     if (!name) fail(Code::kInvalidArgument, "an output has no 'name'");
-    builder_.request_output(*name);
-    binary_choices_.push_back(binary);
+
+    std::optional<bool>& choice = binary_outputs_.chosen.emplace_back();
+    if (binary) choice = as_flag(kBinary, *binary);
+    if (choice == true && parameters.contains("shared_memory_region")) {
+      fail(Code::kInvalidArgument,
+           "output '{}' has both 'binary_data' and 'shared_memory_region': give one", *name);
+    }
+    builder_.request_output(*name, parameters);
+    if (!parameters.empty()) with_parameters_.push_back(binary_outputs_.chosen.size() - 1);
   }
 
-  RequestBuilder builder_;
-  const std::size_t json_size_;
+  /// Spares the model a run whose answer could not be sent.
+  void check_output_types(const Request& request) const {
+    for (std::size_t i = 0; i < request.outputs.size(); ++i) {
+      if (binary_outputs_.includes(i) || std::ranges::binary_search(with_parameters_, i)) continue;
+      const TensorSpec& spec = request.model->outputs[request.outputs[i]];
+      require_json_form(spec.name, spec.dtype);
+    }
+  }
+
+  const JsonReader json_;
   Bytes binary_;
-  bool binary_by_default_ = false;
-  std::vector<std::optional<bool>> binary_choices_;
+  RequestBuilder& builder_;
+  BinaryOutputs binary_outputs_;
+  /// The positions of the outputs that may be sent in another form, or not at all.
+  std::vector<std::size_t> with_parameters_;
 };
 
-DecodedRequest decode_json(std::string_view json, Bytes binary, RequestBuilder builder) {
-  // A parser keeps several times the memory of the largest text that it has seen.
-  constexpr std::size_t kLargestForKeptParser = 1 << 20;
-  thread_local simdjson::ondemand::parser kept;
-  simdjson::ondemand::parser passing;
-  auto& parser = json.size() <= kLargestForKeptParser ? kept : passing;
+std::size_t divide_up(std::size_t count, std::size_t size) { return (count + size - 1) / size; }
 
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (json.starts_with(kByteOrderMark)) json.remove_prefix(kByteOrderMark.size());
-  try {
-    simdjson::ondemand::document document = parser.iterate(json, json.size() + kBodyPadding);
-    if (document.type() != simdjson::ondemand::json_type::object) {
-      fail(Code::kInvalidArgument, "the request must be a JSON object");
-    }
-    DecodedRequest decoded =
-        JsonDecoder(std::move(builder), json.size(), binary).decode(document.get_object());
-    if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) {
-      fail(Code::kInvalidArgument, "the request is not valid JSON: text follows its end");
-    }
-    return decoded;
-  } catch (const simdjson::simdjson_error& error) {
-    fail(Code::kInvalidArgument, "the request is not valid JSON: {}", error.what());
-  }
+}  // namespace
+
+DecodedRequest decode_request(const JsonText& json, Bytes binary, RequestBuilder builder) {
+  return RequestDecoder(json, binary, builder).decode();
 }
 
-/// The body is the model's only input: one row of it, if the model batches. Its size gives the
-/// extent of the one axis that may be free besides.
-DecodedRequest decode_bare_tensor(Bytes bytes, RequestBuilder builder) {
+DecodedRequest decode_bare_tensor(Bytes body, RequestBuilder builder) {
   const Model& model = builder.model();
   if (model.inputs.size() != 1) {
     fail(Code::kInvalidArgument, "a request without JSON needs a model with 1 input; '{}' has {}",
          model.name, model.inputs.size());
   }
   const TensorSpec& spec = model.inputs[0];
-  Shape shape;
-  for (const Extent& extent : spec.shape) shape.push_back(extent.size);
-  if (model.policy.max_batch_size > 0) shape.at(0) = 1;
-  if (std::ranges::count(shape, Extent::kFree) > 1) {
+  std::vector<Extent> pattern = spec.shape;
+  if (model.max_batch_size > 0) pattern.at(0).size = 1;
+
+  const bool is_text = spec.dtype == DType::kBytes;
+  const auto is_one = [](const Extent& extent) { return extent.size == 1; };
+  if (is_text ? !std::ranges::all_of(pattern, is_one)
+              : std::ranges::count(pattern, Extent::kFree, &Extent::size) > 1) {
     fail(Code::kInvalidArgument,
-         "input '{}' has the shape {}, which a size alone cannot settle: describe it in JSON",
-         spec.name, to_string(spec.shape));
+         "input '{}' is {} of shape {}, which a size alone cannot settle: describe it in JSON",
+         spec.name, datatype_of(spec.dtype), to_string(spec.shape));
   }
-  if (const auto free = std::ranges::find(shape, Extent::kFree); free != shape.end()) {
-    *free = 1;
-    *free = std::ssize(bytes) / std::max<std::int64_t>(byte_size(spec.dtype, shape), 1);
+  Shape shape = shape_to_hold(divide_up(body.size(), size_of(spec.dtype)), pattern);
+  const std::size_t index = builder.declare_input(spec.name, datatype_of(spec.dtype), shape, {});
+  if (is_text) {
+    const std::string_view text(reinterpret_cast<const char*>(body.data()), body.size());
+    builder.set_input(index, Tensor::of_bytes(std::move(shape), {&text, 1}));
+  } else {
+    builder.set_raw_input(index, std::move(shape), body);
   }
-  const std::size_t index = builder.declare_input(spec.name, datatype_of(spec.dtype), shape);
-  builder.set_raw_input(index, std::move(shape), bytes);
-  return {std::move(builder).finish(), std::vector<bool>(model.outputs.size(), true)};
+  return {std::move(builder).finish(), {.by_default = true}};
 }
 
-}  // namespace
-
-DecodedRequest decode_request(std::string body, std::optional<std::size_t> json_size,
-                              std::shared_ptr<const Model> model, CancellationToken cancellation) {
-  if (json_size > body.size()) {
-    fail(Code::kInvalidArgument, "Inference-Header-Content-Length is {}, but the body has {} bytes",
-         *json_size, body.size());
-  }
-  body.reserve(body.size() + kBodyPadding);
-  const std::string_view json = std::string_view(body).substr(0, json_size.value_or(body.size()));
-  const Bytes binary = std::as_bytes(std::span(body)).subspan(json.size());
-
-  RequestBuilder builder(std::move(model), std::move(cancellation));
-  DecodedRequest decoded = json_size == 0 ? decode_bare_tensor(binary, std::move(builder))
-                                          : decode_json(json, binary, std::move(builder));
-  for (std::size_t i = 0; i < decoded.binary_outputs.size(); ++i) {
-    const TensorSpec& spec = decoded.request.model->outputs[decoded.request.outputs[i]];
-    if (!decoded.binary_outputs[i] && !has_json_form(spec.dtype)) {
-      fail(Code::kInvalidArgument,
-           "output '{}': {} cannot be sent as JSON; ask for it with the parameter binary_data",
-           spec.name, datatype_of(spec.dtype));
+std::optional<SequenceStep> peek_at_sequence(const JsonText& json) {
+  const JsonReader reader(json);
+  Parameters parameters;
+  const auto keep = [&](std::string_view key, JsonValue value) {
+    parameters.insert_or_assign(std::string(key), as_parameter(value, key));
+  };
+  reader.read_object([&](JsonObject& root) {
+    for (auto field : root) {
+      const std::string_view key = field.unescaped_key();
+      JsonValue value = field.value();
+      if (key == "parameters" && token_of(value) == "{") reader.read_parameters(value, keep);
     }
+  });
+  return sequence_step_of(parameters);
+}
+
+Shape shape_to_hold(std::size_t count, std::span<const Extent> pattern) {
+  Shape shape;
+  shape.reserve(pattern.size());
+  std::optional<std::size_t> free_axis;
+  for (const Extent& extent : pattern) {
+    if (extent.size == Extent::kFree) free_axis = shape.size();
+    shape.push_back(extent.size == Extent::kFree ? 1 : extent.size);
   }
-  return decoded;
+  if (const std::size_t step = byte_size(DType::kUInt8, shape); free_axis && step > 0) {
+    shape[*free_axis] = static_cast<std::int64_t>(divide_up(count, step));
+  }
+  return shape;
 }
 
 }  // namespace ingot::server

@@ -1,28 +1,34 @@
+// The body of an inference request. These throw an Error for the client, and are thread-safe.
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <optional>
-#include <string>
-#include <vector>
+#include <span>
 
-#include "server/request.h"
+#include "server/http/json/response.h"
+#include "server/http/json/text.h"
+#include "server/protocol/request_builder.h"
 
 namespace ingot::server {
 
-/// The decoder reads ahead by this much. A body with as much spare capacity is not copied.
-constexpr std::size_t kBodyPadding = 64;
-
 struct DecodedRequest {
-  Request request;
-  /// For each of request.outputs, whether it is wanted as binary data.
-  std::vector<bool> binary_outputs;
+  BuiltRequest built;
+  BinaryOutputs binary_outputs;
 };
 
-/// Decodes the body of an inference request: JSON, then any binary tensors. `json_size` is the
-/// header Inference-Header-Content-Length; without it all is JSON, and 0 means one bare tensor.
-/// Throws an Error for the client. Thread-safe.
-DecodedRequest decode_request(std::string body, std::optional<std::size_t> json_size,
-                              std::shared_ptr<const Model> model, CancellationToken cancellation);
+/// `binary` is what follows the JSON in the body.
+DecodedRequest decode_request(const JsonText& json, std::span<const std::byte> binary,
+                              RequestBuilder builder);
+
+/// The body is the model's only input: one row of it, if the model batches. Its size gives the
+/// extent of the one axis that may be free besides. For BYTES it is the only element.
+DecodedRequest decode_bare_tensor(std::span<const std::byte> body, RequestBuilder builder);
+
+/// Reads only the request's place in a sequence.
+std::optional<SequenceStep> peek_at_sequence(const JsonText& json);
+
+/// The least shape for `count` elements of a request that gives none. The innermost free axis of
+/// `pattern` takes them up, and its other free axes are 1.
+Shape shape_to_hold(std::size_t count, std::span<const Extent> pattern);
 
 }  // namespace ingot::server

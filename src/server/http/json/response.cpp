@@ -2,22 +2,113 @@
 
 #include <fmt/format.h>
 
-#include <iterator>
-#include <utility>
+#include <map>
+#include <variant>
 
-#include "server/model.h"
-#include "server/protocol/datatype.h"
+#include "core/fail.h"
 #include "server/http/json/documents.h"
 #include "server/http/json/element.h"
+#include "server/model.h"
+#include "server/protocol/datatype.h"
 
 namespace ingot::server {
+namespace {
 
-EncodedResponse encode_response(const Request& request, std::vector<Tensor> outputs,
-                                const std::vector<bool>& binary_outputs) {
-  const Model& model = *request.model;
-  EncodedResponse encoded;
-  std::string& json = encoded.json;
-  const auto out = std::back_inserter(json);
+constexpr std::string_view kAskForBinary =
+    "ask for it with the infer route's parameter binary_data";
+
+/// Faster than a format string, which is read again for each response.
+template <typename Integer>
+void append_integer(std::string& json, Integer value) {
+  const fmt::format_int digits(value);
+  json.append(digits.data(), digits.size());
+}
+
+/// The elements, with commas between them.
+void append_data(std::string& json, const ReplyOutput& output) {
+  require_json_form(output.name, output.tensor.dtype());
+  if (output.tensor.dtype() != DType::kBytes) {
+    append_elements(json, output.tensor);
+    return;
+  }
+  const std::span texts = output.tensor.elements<const std::string_view>();
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (i > 0) json += ',';
+    if (!append_quoted_if_utf8(json, texts[i])) {
+      fail(Code::kInvalidArgument,
+           "output '{}': element {} is not UTF-8, so it cannot be sent as JSON; {}", output.name, i,
+           kAskForBinary);
+    }
+  }
+}
+
+void append_value(std::string& json, std::string_view key, const Parameter& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    if (!append_quoted_if_utf8(json, *text)) {
+      fail(Code::kInternal, "the model's response has a parameter '{}' that is not UTF-8", key);
+    }
+  } else if (const auto* flag = std::get_if<bool>(&value)) {
+    json += *flag ? "true" : "false";
+  } else if (const auto* real = std::get_if<double>(&value)) {
+    append_real(json, *real);
+  } else if (const auto* count = std::get_if<std::uint64_t>(&value)) {
+    append_integer(json, *count);
+  } else {
+    append_integer(json, std::get<std::int64_t>(value));
+  }
+}
+
+/// A field that follows another, unless it would be empty.
+void append_parameters(std::string& json, const Parameters& parameters,
+                       std::optional<std::size_t> binary_size = {}) {
+  if (parameters.empty() && !binary_size) return;
+  json += R"(,"parameters":{)";
+  if (binary_size) {
+    json += R"("binary_data_size":)";
+    append_integer(json, *binary_size);
+    json += ',';
+  }
+  for (const auto& [key, value] : parameters) {
+    append_quoted(json, key);
+    json += ':';
+    append_value(json, key, value);
+    json += ',';
+  }
+  json.back() = '}';
+}
+
+void append_output(HttpResponse& response, const ReplyOutput& output, bool binary) {
+  std::string& json = response.text;
+  json += R"({"name":)";
+  append_quoted(json, output.name);
+  json.append(R"(,"datatype":")")
+      .append(datatype_of(output.tensor.dtype()))
+      .append(R"(","shape":[)");
+  for (const std::int64_t extent : output.tensor.shape()) {
+    if (json.back() != '[') json += ',';
+    append_integer(json, extent);
+  }
+  json += ']';
+  if (output.in_shared_memory) {
+    append_parameters(json, output.parameters);
+  } else if (binary) {
+    const Tensor& bytes = response.binary.emplace_back(packed(output.tensor));
+    append_parameters(json, output.parameters, bytes.byte_size());
+  } else {
+    append_parameters(json, output.parameters);
+    json += R"(,"data":[)";
+    append_data(json, output);
+    json += ']';
+  }
+  json += '}';
+}
+
+}  // namespace
+
+HttpResponse encode_response(const Request& request, const Parameters& parameters,
+                             std::span<const ReplyOutput> outputs, const BinaryOutputs& binary) {
+  HttpResponse response;
+  std::string& json = response.text;
   json.reserve(512);
 
   json += '{';
@@ -27,25 +118,54 @@ EncodedResponse encode_response(const Request& request, std::vector<Tensor> outp
     json += ',';
   }
   json += R"("model_name":)";
-  append_quoted(json, model.name);
-  fmt::format_to(out, R"(,"model_version":"{}","outputs":[)", model.version);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    Tensor& tensor = outputs[i];
-    json += i == 0 ? R"({"name":)" : R"(,{"name":)";
-    append_quoted(json, model.outputs[request.outputs[i]].name);
-    fmt::format_to(out, R"(,"datatype":"{}","shape":[{}],)", datatype_of(tensor.dtype()),
-                   fmt::join(tensor.shape(), ","));
-    if (binary_outputs[i]) {
-      fmt::format_to(out, R"("parameters":{{"binary_data_size":{}}})", tensor.byte_size());
-      encoded.binary.push_back(std::move(tensor));
-    } else {
-      json += R"("data":)";
-      append_elements(json, tensor);
-    }
-    json += '}';
+  append_quoted(json, request.model->name);
+  json += R"(,"model_version":")";
+  append_integer(json, request.model->version);
+  json += '"';
+  append_parameters(json, parameters);
+  json += R"(,"outputs":[)";
+  for (const ReplyOutput& output : outputs) {
+    if (json.back() != '[') json += ',';
+    append_output(response, output, binary.includes(output.position));
   }
   json += "]}";
-  return encoded;
+  return response;
+}
+
+std::string encode_generated(const Request& request, const Parameters& parameters,
+                             std::span<const ReplyOutput> outputs) {
+  // All share one set of names, in which the first to claim a name keeps it.
+  std::map<std::string_view, std::string> fields;
+  for (const ReplyOutput& output : outputs) {
+    std::string& json = fields[output.name];
+    const bool is_list = output.tensor.element_count() != 1;
+    if (is_list) json += '[';
+    append_data(json, output);
+    if (is_list) json += ']';
+  }
+  const auto add = [&](std::string_view key, const Parameter& value) {
+    const auto [field, is_new] = fields.try_emplace(key);
+    if (is_new) append_value(field->second, key, value);
+  };
+  if (!request.id.empty()) add("id", request.id);
+  add("model_name", request.model->name);
+  add("model_version", std::to_string(request.model->version));
+  for (const auto& [key, value] : parameters) add(key, value);
+
+  std::string json = "{";
+  for (const auto& [key, value] : fields) {
+    append_quoted(json, key);
+    json.append(":").append(value).append(",");
+  }
+  json.back() = '}';
+  return json;
+}
+
+void require_json_form(std::string_view output, DType dtype) {
+  if (!has_json_form(dtype)) {
+    fail(Code::kInvalidArgument, "output '{}': {} cannot be sent as JSON; {}", output,
+         datatype_of(dtype), kAskForBinary);
+  }
 }
 
 }  // namespace ingot::server
