@@ -2,22 +2,21 @@
 
 #include <algorithm>
 
+#include "server/model.h"
+#include "server/observability/statistics.h"
+
 namespace ingot::server {
 namespace {
 
-std::int64_t rows_of(const Job& job) { return job.request().inputs[0].shape()[0]; }
-
-std::vector<Tensor> join_inputs(std::span<const Job> batch, std::int64_t rows) {
-  std::vector<Tensor> joined;
-  for (const Tensor& like : batch[0].request().inputs) {
-    const std::size_t index = joined.size();
-    Shape shape = like.shape();
-    shape[0] = rows;
-    std::byte* next = joined.emplace_back(like.dtype(), std::move(shape)).data();
-    for (const Job& job : batch) {
-      const Tensor& part = job.request().inputs[index];
-      next = std::copy_n(part.data(), part.byte_size(), next);
-    }
+Tensors join_inputs(std::span<const Job> batch) {
+  const Tensors& like = batch[0].request().inputs;
+  Tensors joined(like.size());
+  std::vector<Tensor> parts(batch.size());
+  for (std::size_t i = 0; i < like.size(); ++i) {
+    if (!like[i]) continue;
+    std::ranges::transform(batch, parts.begin(),
+                           [i](const Job& job) { return job.request().inputs[i].value(); });
+    joined[i] = join_rows(parts);
   }
   return joined;
 }
@@ -34,12 +33,18 @@ void CompiledBackend::execute(std::span<Job> batch, int threads) {
 }
 
 Response CompiledBackend::run_alone(const Request& request, int threads) const {
-  Response response{.error = reason_to_skip(request, Clock::now())};
+  const Clock::time_point start = Clock::now();
+  Response response{.error = reason_to_skip(request, start)};
   if (response.error) return response;
   try {
     const std::vector<Tensor> outputs =
         run_(request.inputs, {.threads = threads, .cancel = request.cancellation.flag()});
-    for (const std::size_t index : request.outputs) response.outputs.push_back(outputs[index]);
+    const Clock::time_point computed = Clock::now();
+    response.outputs.reserve(request.outputs.size());
+    for (const std::size_t index : request.outputs) response.outputs.emplace_back(outputs[index]);
+    // Nothing is copied on the way in or out.
+    response.times = {.start = start, .inputs_ready = start, .computed = computed, .end = computed};
+    request.model->statistics->count_execution(rows_of(request), response.times);
     return response;
   } catch (...) {
     return {.error = current_error()};
@@ -47,10 +52,15 @@ Response CompiledBackend::run_alone(const Request& request, int threads) const {
 }
 
 std::vector<Response> CompiledBackend::run_joined(std::span<const Job> batch, int threads) const {
-  std::int64_t rows = 0;
-  for (const Job& job : batch) rows += rows_of(job);
   try {
-    const std::vector<Tensor> outputs = run_(join_inputs(batch, rows), {.threads = threads});
+    ExecutionTimes times{.start = Clock::now()};
+    const Tensors inputs = join_inputs(batch);
+    times.inputs_ready = Clock::now();
+    const std::vector<Tensor> outputs = run_(inputs, {.threads = threads});
+    times.computed = Clock::now();
+
+    std::int64_t rows = 0;
+    for (const Job& job : batch) rows += rows_of(job.request());
     const auto has_the_rows = [&](const Tensor& output) {
       return !output.shape().empty() && output.shape()[0] == rows;
     };
@@ -59,11 +69,17 @@ std::vector<Response> CompiledBackend::run_joined(std::span<const Job> batch, in
     std::vector<Response> responses(batch.size());
     std::int64_t first = 0;
     for (std::size_t i = 0; i < batch.size(); ++i) {
-      for (const std::size_t index : batch[i].request().outputs) {
-        responses[i].outputs.push_back(outputs[index].rows(first, rows_of(batch[i])));
+      const Request& request = batch[i].request();
+      const std::int64_t count = rows_of(request);
+      responses[i].outputs.reserve(request.outputs.size());
+      for (const std::size_t index : request.outputs) {
+        responses[i].outputs.emplace_back(outputs[index].rows(first, count));
       }
-      first += rows_of(batch[i]);
+      first += count;
     }
+    times.end = Clock::now();
+    for (Response& response : responses) response.times = times;
+    batch[0].request().model->statistics->count_execution(rows, times);
     return responses;
   } catch (const std::exception&) {
     // Whoever caused it meets the error again when run alone.

@@ -1,133 +1,105 @@
 #include "server/scheduling/dynamic_batcher.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <optional>
+#include <mutex>
 #include <utility>
+#include <vector>
+
+#include "server/scheduling/batch_queue.h"
+#include "server/scheduling/response_order.h"
 
 namespace ingot::server {
 namespace {
 
-/// The leading extent that all inputs share. Without one, joining requests could make a wrong one
-/// look right. Rows that hold no data count as none, since a shape alone can claim any number.
-std::optional<std::int64_t> shared_rows(const std::vector<Tensor>& inputs) {
-  const auto holds_data = [](const Tensor& input) { return input.byte_size() > 0; };
-  const auto agrees = [&](const Tensor& input) {
-    return !input.shape().empty() && input.shape()[0] == inputs[0].shape()[0];
-  };
-  if (!std::ranges::any_of(inputs, holds_data) || !std::ranges::all_of(inputs, agrees)) return {};
-  return inputs[0].shape()[0];
-}
+/// Gives a BatchQueue its threads: a turn on a worker while a batch is ready, and an alarm while
+/// anything is due later.
+class DynamicBatcher final : public Scheduler, public std::enable_shared_from_this<DynamicBatcher> {
+ public:
+  DynamicBatcher(std::shared_ptr<Backend> backend, BatchPolicy policy, Executor& executor)
+      : backend_(std::move(backend)), executor_(executor), queue_(std::move(policy), executor) {}
 
-bool have_like_rows(const Request& a, const Request& b) {
-  return std::ranges::equal(a.inputs, b.inputs, [](const Tensor& x, const Tensor& y) {
-    return std::equal(x.shape().begin() + 1, x.shape().end(), y.shape().begin() + 1,
-                      y.shape().end());
-  });
-}
+  void enqueue(Job job) override {
+    change_queue([&](Refusals& refusals) { queue_.push(std::move(job), refusals); });
+  }
+
+  [[nodiscard]] std::size_t waiting() const override {
+    const std::lock_guard lock(mutex_);
+    return queue_.waiting();
+  }
+
+  void drain() override {
+    change_queue([&](Refusals&) { queue_.stop_gathering(); });
+  }
+
+ private:
+  void take_turn() {
+    std::vector<Job> batch;
+    // This posts the next turn before the batch runs, so that another worker takes the rest and the
+    // cores are shared.
+    change_queue([&](Refusals& refusals) {
+      turn_posted_ = false;
+      batch = queue_.take_batch(refusals);
+    });
+    if (!batch.empty()) backend_->execute(batch, executor_.thread_share());
+  }
+
+  void ring() {
+    change_queue([&](Refusals& refusals) {
+      alarm_time_ = Clock::time_point::max();
+      queue_.catch_up(refusals);
+    });
+  }
+
+  /// Calls `change` with the lock held, and then does what the queue's new state asks for.
+  template <typename Change>
+  void change_queue(const Change& change) {
+    Refusals refusals;
+    std::shared_ptr<DynamicBatcher> needs_turn;
+    {
+      const std::lock_guard lock(mutex_);
+      change(refusals);
+      if (queue_.has_ready() && !std::exchange(turn_posted_, true)) needs_turn = shared_from_this();
+      ring_by(queue_.next_due());
+    }
+    // The requests may be all that keeps this object alive, and any thread may now answer them.
+    if (needs_turn) {
+      Executor& executor = executor_;
+      executor.post([self = std::move(needs_turn)] { self->take_turn(); });
+    }
+    for (auto& [job, error] : refusals) job.fail(error);
+  }
+
+  /// Never puts the alarm off. Most requests run before they are due, and one needless ring costs
+  /// less than a new setting for each of them.
+  void ring_by(Clock::time_point time) {
+    if (time >= alarm_time_) return;
+    if (!alarm_) {
+      alarm_ = executor_.make_alarm([weak = weak_from_this()] {
+        if (const std::shared_ptr<DynamicBatcher> self = weak.lock()) self->ring();
+      });
+    }
+    alarm_time_ = time;
+    alarm_->set(time);
+  }
+
+  const std::shared_ptr<Backend> backend_;
+  Executor& executor_;
+
+  mutable std::mutex mutex_;
+  BatchQueue queue_;
+  /// There is at most one, at the back of the executor's line, so models take turns.
+  bool turn_posted_ = false;
+  std::unique_ptr<Alarm> alarm_;
+  Clock::time_point alarm_time_ = Clock::time_point::max();
+};
 
 }  // namespace
 
-void DynamicBatcher::enqueue(Job job) {
-  Entry entry = make_entry(std::move(job));
-  Refusals refusals;
-  bool needs_turn = false;
-  {
-    const std::lock_guard lock(mutex_);
-    if (!has_room_for(entry)) {
-      const Clock::time_point now = Clock::now();
-      for (auto position = queue_.begin(); position != queue_.end();) {
-        if (!drop_if_unwanted(position, now, refusals)) ++position;
-      }
-    }
-    if (has_room_for(entry)) {
-      queued_rows_ += entry.rows_with_rest();
-      queue_.push_back(std::move(entry));
-      needs_turn = !std::exchange(turn_posted_, true);
-    } else {
-      // It begins with Triton's words, which clients match.
-      const std::string message = fmt::format(
-          "Exceeds maximum queue size: {} rows are waiting, {} more came, and the limit is {}. "
-          "Try again later, or raise --max-queue-size",
-          queued_rows_, entry.rows_with_rest(), policy_.max_queue_size);
-      refusals.emplace_back(std::move(entry.job), Error(Code::kUnavailable, message));
-    }
-  }
-  if (needs_turn) post_turn();
-  for (auto& [refused, error] : refusals) refused.fail(error);
-}
-
-DynamicBatcher::Entry DynamicBatcher::make_entry(Job job) const {
-  const std::optional<std::int64_t> rows =
-      policy_.max_batch_size > 0 ? shared_rows(job.request().inputs) : std::nullopt;
-  if (rows > policy_.max_batch_size) {
-    return next_piece(std::make_shared<SplitRequest>(std::move(job), *rows));
-  }
-  return {.job = std::move(job), .rows = rows.value_or(1), .joinable = rows.has_value()};
-}
-
-DynamicBatcher::Entry DynamicBatcher::next_piece(std::shared_ptr<SplitRequest> whole) const {
-  const std::int64_t rows = std::min(whole->rows_left(), policy_.max_batch_size);
-  return {.job = whole->cut(rows), .rows = rows, .joinable = true, .whole = std::move(whole)};
-}
-
-bool DynamicBatcher::has_room_for(const Entry& entry) const {
-  // An empty queue takes anything, or a request above the limit could never run.
-  return queue_.empty() || entry.rows_with_rest() <= policy_.max_queue_size - queued_rows_;
-}
-
-void DynamicBatcher::post_turn() {
-  executor_.post([self = shared_from_this()] { self->take_turn(); });
-}
-
-void DynamicBatcher::take_turn() {
-  Refusals refusals;
-  std::unique_lock lock(mutex_);
-  std::vector<Job> batch = take_batch(refusals);
-  const bool more = turn_posted_ = !queue_.empty();
-  lock.unlock();
-
-  // Before the batch runs, so that another worker takes the rest and the cores are shared.
-  if (more) post_turn();
-  for (auto& [refused, error] : refusals) refused.fail(error);
-  if (!batch.empty()) backend_->execute(batch, executor_.thread_share());
-}
-
-std::vector<Job> DynamicBatcher::take_batch(Refusals& refusals) {
-  const Clock::time_point now = Clock::now();
-  std::vector<Job> batch;
-  std::int64_t room = policy_.max_batch_size;
-  for (auto position = queue_.begin(); position != queue_.end() && (batch.empty() || room > 0);) {
-    if (drop_if_unwanted(position, now, refusals)) continue;
-    Entry& entry = *position;
-    if (!batch.empty() && !(entry.joinable && entry.rows <= room &&
-                            have_like_rows(batch[0].request(), entry.job.request()))) {
-      ++position;
-      continue;
-    }
-    room = entry.joinable ? room - entry.rows : 0;
-    queued_rows_ -= entry.rows;
-    batch.push_back(std::move(entry.job));
-    if (entry.whole && entry.whole->rows_left() > 0) {
-      queue_.insert(position, next_piece(entry.whole));
-    }
-    position = queue_.erase(position);
-  }
-  return batch;
-}
-
-bool DynamicBatcher::drop_if_unwanted(Queue::iterator& position, Clock::time_point now,
-                                      Refusals& refusals) {
-  std::optional<Error> reason = reason_to_skip(position->job.request(), now);
-  if (position->whole && position->whole->failed()) {
-    reason = Error(Code::kCancelled, "another part of the request failed");
-  }
-  if (!reason) return false;
-  queued_rows_ -= position->rows_with_rest();
-  refusals.emplace_back(std::move(position->job), *reason);
-  position = queue_.erase(position);
-  return true;
+std::shared_ptr<Scheduler> make_dynamic_batcher(std::shared_ptr<Backend> backend,
+                                                BatchPolicy policy, Executor& executor) {
+  const bool ordered = policy.preserve_ordering;
+  std::shared_ptr<Scheduler> batcher =
+      std::make_shared<DynamicBatcher>(std::move(backend), std::move(policy), executor);
+  return ordered ? with_ordered_responses(std::move(batcher)) : batcher;
 }
 
 }  // namespace ingot::server

@@ -9,8 +9,9 @@
 
 namespace ingot::server {
 
-/// Whenever a worker is free, gives it the most urgent request and the waiting ones of the same
-/// shapes. A request larger than a batch is split. `executor` must outlive the requests.
+/// Whenever a worker is free, gives it the most urgent request that need not wait for company, and
+/// the waiting ones of the same shapes. A request larger than a batch is split. `executor` must
+/// outlive the requests.
 std::shared_ptr<Scheduler> make_dynamic_batcher(std::shared_ptr<Backend> backend,
                                                 BatchPolicy policy, Executor& executor);
 

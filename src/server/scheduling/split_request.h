@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
+#include <utility>
 
 #include "server/request.h"
 
@@ -15,19 +16,17 @@ namespace ingot::server {
 /// and in any order. They keep this object alive.
 class SplitRequest : public std::enable_shared_from_this<SplitRequest> {
  public:
-  /// Every input of `job` must have `rows` rows.
+  /// Every input that `job` gives must have `rows` rows, and its model must not be decoupled.
   SplitRequest(Job job, std::int64_t rows) : job_(std::move(job)), rows_(rows) {}
 
-  /// Rows that are in no piece yet.
-  [[nodiscard]] std::int64_t rows_left() const { return rows_ - rows_cut_; }
+  [[nodiscard]] const Request& request() const { return job_.request(); }
   /// The next `rows` rows, sharing the request's memory, deadline and cancellation.
   Job cut(std::int64_t rows);
   /// Whether the request has got an error, which leaves its other pieces no use.
   [[nodiscard]] bool failed() const { return failed_; }
 
  private:
-  void collect(std::int64_t first, std::int64_t rows, const Response& response);
-  void store(std::int64_t first, std::int64_t rows, const std::vector<Tensor>& parts);
+  void collect(std::int64_t first, std::int64_t rows, Response response);
 
   Job job_;
   const std::int64_t rows_;
@@ -36,7 +35,8 @@ class SplitRequest : public std::enable_shared_from_this<SplitRequest> {
 
   std::mutex mutex_;
   std::int64_t rows_collected_ = 0;
-  std::vector<Tensor> outputs_;
+  /// By their first row.
+  std::map<std::int64_t, Response> pieces_;
 };
 
 }  // namespace ingot::server

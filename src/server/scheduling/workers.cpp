@@ -27,6 +27,10 @@ void Workers::post(std::function<void()> task) {
 
 int Workers::thread_share() const { return cores_ / std::clamp(unfinished_.load(), 1, cores_); }
 
+std::unique_ptr<Alarm> Workers::make_alarm(std::function<void()> ring) {
+  return timer_.make_alarm(std::move(ring));
+}
+
 void Workers::work() {
   std::unique_lock lock(mutex_);
   while (true) {
@@ -44,6 +48,8 @@ void Workers::work() {
 }
 
 void Workers::stop() {
+  // First, since a ring may post a task.
+  timer_.stop();
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;

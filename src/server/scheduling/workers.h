@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/scheduling/executor.h"
+#include "server/scheduling/timer.h"
 
 namespace ingot::server {
 
@@ -17,11 +18,13 @@ namespace ingot::server {
 class Workers final : public Executor {
  public:
   explicit Workers(int cores);
-  /// Runs what was posted, and what that posts, before it returns.
+  /// Runs what was posted, and what that posts, before it returns. No alarm rings meanwhile.
   ~Workers() override;
 
   void post(std::function<void()> task) override;
   [[nodiscard]] int thread_share() const override;
+  [[nodiscard]] Clock::time_point now() const override { return Clock::now(); }
+  [[nodiscard]] std::unique_ptr<Alarm> make_alarm(std::function<void()> ring) override;
 
  private:
   void work();
@@ -34,6 +37,7 @@ class Workers final : public Executor {
   std::deque<std::function<void()>> tasks_;
   bool stopping_ = false;
   std::vector<std::thread> threads_;
+  Timer timer_;
 };
 
 }  // namespace ingot::server
