@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include "server/http/message.h"
 #include "server/protocol/byte_budget.h"
@@ -10,8 +11,10 @@
 namespace ingot::server {
 
 /// HTTP/1.1, with TLS and compression, in front of `handler`. It is called on `threads` threads at
-/// once. Bodies are charged to `budget`, which must outlive the result.
+/// once. Bodies are charged to `budget`, which must outlive the result. The error for a busy
+/// port names `port_flag`.
 std::unique_ptr<FrontEnd> make_http_server(const ListenOptions& options, HttpHandler handler,
-                                           ByteBudget& budget, int threads);
+                                           ByteBudget& budget, int threads,
+                                           std::string_view port_flag = "--http-port");
 
 }  // namespace ingot::server

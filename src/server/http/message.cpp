@@ -24,8 +24,15 @@ unsigned status_of(Code code) {
 
 }  // namespace
 
+std::optional<std::string_view> HttpRequest::header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (key == name) return value;
+  }
+  return {};
+}
+
 HttpResponse error_response(unsigned status, std::string_view message) {
-  return {.status = status, .json = error_json(message)};
+  return {.status = status, .text = error_json(message)};
 }
 
 HttpResponse error_response(const Error& error) {

@@ -19,13 +19,12 @@ namespace ingot::server {
 /// The JSON decoder reads ahead by this much. A body with as much spare capacity is not copied.
 constexpr std::size_t kBodyPadding = 64;
 
-/// Names are in lower case.
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
   std::string method;
   std::string target;
-  /// All but those that the transport acts on.
+  /// All but those that the transport acts on. Names are in lower case.
   HttpHeaders headers;
   /// The header Inference-Header-Content-Length.
   std::optional<std::size_t> json_size;
@@ -47,6 +46,9 @@ struct HttpResponse {
   std::string_view content_type = "application/json";
   /// Any more, such as Allow. None holds a client's text.
   HttpHeaders headers;
+  /// Whether Accept-Encoding applies. tritonclient's asyncio client sends that with every request,
+  /// but decompresses only the results of inference.
+  bool compressible = false;
 };
 
 /// The protocol's {"error": message}.

@@ -30,9 +30,12 @@ struct Restriction {
   /// In lower case.
   std::string header;
   std::string value;
+  /// What a client without it is told, in Triton's words.
+  std::string refusal;
 };
 
-/// Reads Triton's "GROUP,GROUP:KEY=VALUE", whose header is `header_prefix` and KEY. Throws.
+/// Reads Triton's "GROUP,GROUP:KEY=VALUE", whose header is `header_prefix` and KEY. Only gRPC has
+/// a prefix. Throws.
 Restriction parse_restriction(std::string_view text, std::string_view header_prefix);
 
 struct AccessOptions {
