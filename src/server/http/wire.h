@@ -2,16 +2,26 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "server/http/compression.h"
 #include "server/http/message.h"
+#include "server/protocol/byte_budget.h"
+#include "server/protocol/listen_options.h"
 
 namespace ingot::server {
 
-/// The request line and headers together, and likewise a chunk's header or the trailers.
-constexpr std::size_t kMaxHeaderSize = 32 << 10;
+/// What a request allows its response.
+struct ResponseForm {
+  bool keep_alive = false;
+  /// False for HTTP/1.0, where a body of unknown length ends with the connection.
+  bool chunked = false;
+  bool head_only = false;
+  Coding coding = Coding::kIdentity;
+};
 
 /// Parses the requests of one connection, in turn, from bytes cut anywhere.
 class RequestParser {
@@ -26,28 +36,38 @@ class RequestParser {
     kRefusal,
   };
 
-  explicit RequestParser(std::size_t max_body_size);
+  /// Charges `share`, which must outlive it, for bodies. Limits::max_header_size bounds the request
+  /// line and headers together, and likewise a chunk's header or the trailers.
+  RequestParser(const Limits& limits, ByteBudget::Share& share);
   ~RequestParser();
 
   /// Removes what it has used from `bytes`. The rest must be passed again, with what follows it.
+  /// Throws if a body is corrupt or over budget, which also ends the stream.
   Event parse(std::string_view& bytes);
 
   /// Whether part of a request has been read.
   [[nodiscard]] bool started() const;
-  /// After kRequest: whether the client will keep the connection for another.
-  [[nodiscard]] bool keep_alive() const;
+  /// After kRequest.
+  [[nodiscard]] ResponseForm response_form() const;
   /// Also makes the parser ready for the next one.
   HttpRequest take_request();
   HttpResponse take_refusal();
+  /// Lets go of the request that it has begun.
+  void abandon();
 
  private:
   class Message;
+  struct State;
 
-  const std::size_t max_body_size_;
-  std::unique_ptr<Message> message_;
+  const std::unique_ptr<State> state_;
 };
+
+/// The same response with its whole body compressed, as its text. `coding` is not kIdentity.
+HttpResponse compressed(HttpResponse response, Coding coding);
 
 /// Replaces `head` with the response's status line and headers.
 void write_head(std::string& head, const HttpResponse& response, bool keep_alive);
+/// The same for a stream of server-sent events.
+void write_events_head(std::string& head, const ResponseForm& form);
 
 }  // namespace ingot::server

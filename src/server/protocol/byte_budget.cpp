@@ -19,4 +19,8 @@ void ByteBudget::Share::grow(std::size_t size) {
   size_ += size;
 }
 
+void ByteBudget::Share::clear() {
+  if (size_ > 0) budget_->used_.fetch_sub(std::exchange(size_, 0), std::memory_order_relaxed);
+}
+
 }  // namespace ingot::server

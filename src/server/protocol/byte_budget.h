@@ -14,7 +14,7 @@ class ByteBudget {
   /// One request's part, which it gives back when destroyed. Use it from one thread at a time.
   class Share {
    public:
-    /// `budget` must outlive it.
+    /// `budget` must last while it holds a part.
     explicit Share(ByteBudget& budget) : budget_(&budget) {}
     Share(Share&& other) noexcept : budget_(other.budget_), size_(std::exchange(other.size_, 0)) {}
     Share& operator=(Share&&) = delete;
@@ -22,7 +22,7 @@ class ByteBudget {
 
     /// Throws Code::kUnavailable, and then takes nothing, if the budget has too little left.
     void grow(std::size_t size);
-    void clear() { budget_->used_.fetch_sub(std::exchange(size_, 0), std::memory_order_relaxed); }
+    void clear();
 
    private:
     ByteBudget* budget_;
