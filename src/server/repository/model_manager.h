@@ -64,16 +64,18 @@ class ModelManager {
   /// Loads what the mode loads at the start, on the caller's thread, and then begins to poll or to
   /// take requests. A model that fails is logged and shown in index(). Throws only if interrupted.
   void start();
-  /// Ends any compilation, and fails the requests that wait and all later ones.
+  /// Ends any compilation, and fails the requests that wait and all later ones. Every `Done` so far
+  /// has been called when it returns.
   void stop();
 
-  /// These need ControlMode::kExplicit. A load that fails leaves what was served.
+  /// These need ControlMode::kExplicit. A load that fails leaves what was served. The dependents
+  /// are, as Triton calls them, the steps that were loaded only for this ensemble's sake.
   void load(std::string name, ModelOverrides overrides, Done done);
   void unload(std::string name, bool with_dependents, Done done);
 
   /// By name, then version. Reads the repositories' folders.
   [[nodiscard]] std::vector<ModelStatus> index(bool only_ready) const;
-  /// Whether every model that should be served is.
+  /// Whether every model that should be served is. Takes no lock.
   [[nodiscard]] bool all_ready() const;
 
  private:

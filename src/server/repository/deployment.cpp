@@ -1,0 +1,386 @@
+#include "server/repository/deployment.h"
+
+#include <algorithm>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "core/fail.h"
+#include "core/log.h"
+#include "server/repository/uploaded_folder.h"
+
+namespace ingot::server {
+namespace {
+
+/// How often a load begins again because its files changed meanwhile. A poll just comes back later.
+constexpr int kMaxRetries = 2;
+
+constexpr const char* kFixedModel =
+    "that is the name of a file on the command line, which is served until the server stops";
+
+/// A model's folder for as long as it loads: a repository's, or one that holds a client's files.
+class Source {
+ public:
+  Source(const Listing& listing, const std::string& name, const ModelOverrides& overrides) {
+    if (!overrides.files.empty()) upload_.emplace(overrides.files);
+    folder_ = {name, upload_ ? upload_->path() : folder_of(listing, name), overrides.config_json};
+  }
+
+  [[nodiscard]] const ModelFolder& folder() const { return folder_; }
+
+ private:
+  std::optional<UploadedFolder> upload_;
+  ModelFolder folder_;
+};
+
+std::string load_failure(const std::string& name, std::string_view reason) {
+  return fmt::format("failed to load '{}', {}", name, reason);
+}
+
+std::string lack_of(const std::string& step) {
+  return fmt::format("it needs the model '{}', which is not loaded", step);
+}
+
+}  // namespace
+
+/// The loads that the start, one request or one poll brings about.
+struct Deployment::Round {
+  enum class Cause : std::uint8_t { kStart, kRequest, kPoll };
+
+  Cause cause;
+  const Listing& listing;
+  /// Any other model loads only as a step of these.
+  std::set<std::string> asked;
+  /// For a poll: the files that it has seen at rest, and the models that it waits for.
+  const Look* look = nullptr;
+  std::set<std::string> settling;
+
+  /// The ensembles whose steps are being provided, outermost first.
+  std::vector<std::string> path;
+  std::map<std::string, std::optional<Error>> outcomes;
+  /// For a request: the ensembles that failed at the start, and whose steps are now all there.
+  std::set<std::string> retries;
+};
+
+struct Deployment::Attempt {
+  Snapshot files;
+  std::vector<std::string> steps;
+  Models versions;
+  std::optional<Error> error;
+  /// Whether the error may be due only to files that are still changing.
+  bool premature = false;
+};
+
+Deployment::Deployment(const LoaderOptions& options, Repository& repository, Executor& executor,
+                       const ResponseCache* cache, LifeCycles& life_cycles)
+    : repository_(repository),
+      context_{options, executor, repository, cache},
+      life_cycles_(life_cycles) {}
+
+void Deployment::add(const Listing& listing, const std::string& name,
+                     const Executable& executable) {
+  if (fixed_.contains(name) || listing.folders.contains(name)) {
+    fail(Code::kInvalidArgument, "two models are named '{}': serve the file as OTHER_NAME=FILE",
+         name);
+  }
+  const Models versions = {load_executable(name, executable, context_)};
+  fixed_.insert(name);
+  life_cycles_.record(name, Event::kBeginLoad);
+  serve({.cause = Round::Cause::kStart, .listing = listing}, name, versions, "");
+}
+
+void Deployment::load_at_start(const Listing& listing, const std::set<std::string>& names) {
+  Round round{.cause = Round::Cause::kStart, .listing = listing, .asked = without_fixed(names)};
+  for (const std::string& name : round.asked) load_in(round, name);
+}
+
+void Deployment::load(const Listing& listing, const std::string& name,
+                      const ModelOverrides& overrides) {
+  if (fixed_.contains(name)) throw Error(Code::kInvalidArgument, load_failure(name, kFixedModel));
+  Round round{.cause = Round::Cause::kRequest, .listing = listing, .asked = {name}};
+  const std::optional<Error> error = load_in(round, name, overrides);
+  while (!round.retries.empty()) {
+    load_in(round, round.retries.extract(round.retries.begin()).value());
+  }
+  if (!error) return;
+  // To a client, a missing file or operator is a fault in the model, not an unknown model or route.
+  const bool found = listing.folders.contains(name) || !overrides.files.empty();
+  const bool invalid =
+      error->code() == Code::kUnsupported || (error->code() == Code::kNotFound && found);
+  throw Error(invalid ? Code::kInvalidArgument : error->code(), load_failure(name, error->what()));
+}
+
+void Deployment::unload(const std::string& name, bool with_steps) {
+  if (fixed_.contains(name)) {
+    fail(Code::kInvalidArgument, "failed to unload '{}', {}", name, kFixedModel);
+  }
+  const auto found = records_.find(name);
+  if (found == records_.end()) return;
+  if (!with_steps) return remove({name});
+
+  StepGraph graph = step_graph();
+  if (const std::optional<Failure>& failure = found->second.failure) {
+    std::ranges::copy(failure->steps, std::back_inserter(graph[name]));
+  }
+  std::set<std::string> kept = fixed_;
+  for (const auto& [other, record] : records_) {
+    if (record.wanted) kept.insert(other);
+  }
+  remove(with_unshared_steps(graph, name, kept));
+}
+
+void Deployment::carry_out(const PollPlan& plan, const Listing& listing, const Look& look) {
+  Round round{.cause = Round::Cause::kPoll,
+              .listing = listing,
+              .asked = plan.load,
+              .look = &look,
+              .settling = plan.settling};
+  // Loads come first, so that an ensemble that moves from one step to another is never without.
+  for (const std::string& name : plan.load) {
+    if (fixed_.contains(name)) {
+      records_[name].tried = look.models.at(name);
+      log::error("{}", load_failure(name, kFixedModel));
+    } else {
+      load_in(round, name);
+    }
+  }
+  remove(without_fixed(plan.unload));
+}
+
+Snapshots Deployment::tried() const {
+  Snapshots snapshots;
+  for (const auto& [name, record] : records_) snapshots.emplace(name, record.tried);
+  return snapshots;
+}
+
+void Deployment::forget_departed(const Listing& listing) {
+  std::erase_if(records_, [&](const auto& entry) {
+    const auto& [name, record] = entry;
+    return !record.wanted && !record.recipe && !listing.folders.contains(name);
+  });
+  life_cycles_.forget_departed(listing);
+}
+
+std::optional<Error> Deployment::load_in(Round& round, const std::string& name,
+                                         const ModelOverrides& overrides) {
+  if (const auto known = round.outcomes.find(name); known != round.outcomes.end()) {
+    return known->second;
+  }
+  Attempt attempt = attempt_load(round, name, overrides);
+  for (int retry = 0; attempt.premature && !round.look && retry < kMaxRetries; ++retry) {
+    attempt = attempt_load(round, name, overrides);
+  }
+  round.outcomes[name] = attempt.error;
+  if (attempt.error) {
+    reject(round, name, attempt);
+  } else {
+    accept(round, name, std::move(attempt), overrides);
+  }
+  return round.outcomes[name];
+}
+
+Deployment::Attempt Deployment::attempt_load(Round& round, const std::string& name,
+                                             const ModelOverrides& overrides) {
+  const auto check_interruption = [&] { context_.options.compile_settings.progress("load", 0); };
+  check_interruption();
+  Attempt attempt{.files = round.look ? round.look->models.at(name)
+                                      : take_snapshot(round.listing, name)};
+  const std::size_t depth = round.path.size();
+  try {
+    const Source source(round.listing, name, overrides);
+    attempt.steps = dependencies_of(source.folder());
+    round.path.push_back(name);
+    for (const std::string& step : attempt.steps) provide_step(round, step);
+    life_cycles_.record(name, Event::kBeginLoad);
+    attempt.versions = load_folder(source.folder(), context_);
+  } catch (...) {
+    attempt.error = current_error();
+  }
+  round.path.resize(depth);
+
+  if (attempt.error) {
+    // An interruption may look like any error, as when Ctrl-C reaches the compiler first.
+    try {
+      check_interruption();
+    } catch (const Error& interruption) {
+      life_cycles_.record(name, Event::kFail, interruption.what());
+      throw;
+    }
+    attempt.premature = std::ranges::any_of(
+        attempt.steps, [&](const std::string& step) { return round.settling.contains(step); });
+  }
+  if (overrides.files.empty() && take_snapshot(round.listing, name) != attempt.files) {
+    attempt.versions.clear();
+    attempt.error = Error(Code::kUnavailable, "its files changed while it was loading");
+    attempt.premature = true;
+  }
+  return attempt;
+}
+
+void Deployment::accept(Round& round, const std::string& name, Attempt attempt,
+                        const ModelOverrides& overrides) {
+  Record& record = records_[name];
+  record.wanted = record.wanted || round.asked.contains(name);
+  record.tried = attempt.files;
+  record.failure.reset();
+  record.recipe = Recipe{.files = std::move(attempt.files),
+                         .overridden = overrides.config_json.has_value(),
+                         .steps = std::move(attempt.steps)};
+  if (!record.recipe->steps.empty()) {
+    record.recipe->replay = {attempt.versions.front()->config_json, overrides.files};
+  }
+  serve(round, name, attempt.versions, "");
+  // Even if they still fit, their response caches hold answers of the model that was replaced.
+  for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
+  retry_users_of(round, name);
+}
+
+void Deployment::reject(Round& round, const std::string& name, const Attempt& attempt) {
+  const std::string why = attempt.error->what();
+  const std::string reason =
+      is_served(name) ? why + " (the model that was loaded before is still served)" : why;
+  Record& record = records_[name];
+  record.tried = attempt.files;
+  record.failure = {reason, attempt.steps};
+  if (attempt.premature && round.look) {
+    record.tried.digest.clear();
+    round.settling.insert(name);
+    log::debug("{}: waiting for files to stop changing: {}", name, why);
+  } else {
+    // A client hears of its failure. Of any other, readiness has to tell.
+    if (round.cause != Round::Cause::kRequest && round.asked.contains(name)) {
+      record.wanted = true;
+      life_cycles_.require(name);
+    }
+    log::error("{}", load_failure(name, reason));
+  }
+  life_cycles_.record(name, Event::kFail, reason);
+}
+
+void Deployment::provide_step(Round& round, const std::string& step) {
+  if (const auto start = std::ranges::find(round.path, step); start != round.path.end()) {
+    fail(Code::kInvalidArgument, "ensembles cannot use each other in a cycle: {} -> {}",
+         fmt::join(start, round.path.end(), " -> "), step);
+  }
+  if (step_needs_load(round, step)) {
+    const std::optional<Error> error = load_in(round, step);
+    // A poll has nobody to tell that an older step is served, and makes do with that.
+    if (error && !(round.look && is_served(step))) {
+      fail(error->code(), "its step '{}' failed to load: {}", step, error->what());
+    }
+  }
+  if (const Recipe* recipe = recipe_of(step)) {
+    round.path.push_back(step);
+    for (const std::string& inner : recipe->steps) provide_step(round, inner);
+    round.path.pop_back();
+  }
+  if (!is_served(step)) throw Error(Code::kInvalidArgument, lack_of(step));
+}
+
+bool Deployment::step_needs_load(const Round& round, const std::string& step) const {
+  if (fixed_.contains(step)) return false;
+  if (round.asked.contains(step)) return true;
+  if (round.look || !round.listing.folders.contains(step)) return false;
+  const Recipe* recipe = recipe_of(step);
+  if (recipe == nullptr) return true;
+  return !recipe->overridden &&
+         (!is_served(step) || take_snapshot(round.listing, step) != recipe->files);
+}
+
+void Deployment::rebuild(const Round& round, const std::string& ensemble) {
+  Record& record = records_.at(ensemble);
+  for (const std::string& step : record.recipe->steps) {
+    if (!is_served(step)) return withdraw(ensemble, lack_of(step));
+  }
+  try {
+    const Source source(round.listing, ensemble, record.recipe->replay);
+    life_cycles_.record(ensemble, Event::kBeginLoad);
+    serve(round, ensemble, load_folder(source.folder(), context_),
+          record.failure ? record.failure->reason : "");
+  } catch (...) {
+    withdraw(ensemble, current_error().what());
+    // A poll brings it back if its repository was only out of reach.
+    if (!round.listing.folders.contains(ensemble)) record.tried.digest.clear();
+  }
+}
+
+void Deployment::retry_users_of(Round& round, const std::string& step) {
+  std::vector<std::string> models = ensembles_above(step_graph(), step);
+  models.push_back(step);
+  for (auto& [name, record] : records_) {
+    if (!record.wanted || !record.failure) continue;
+    const std::vector<std::string>& steps = record.failure->steps;
+    if (std::ranges::find_first_of(steps, models) == steps.end() ||
+        !std::ranges::all_of(steps, [&](const std::string& other) { return is_served(other); })) {
+      continue;
+    }
+    if (round.look) {
+      record.tried.digest.clear();
+    } else if (!record.recipe) {
+      round.retries.insert(name);
+    }
+  }
+}
+
+void Deployment::serve(const Round& round, const std::string& name, const Models& versions,
+                       const std::string& reason) {
+  repository_.publish(name, versions);
+  const Models served = repository_.versions(name);
+  life_cycles_.record(name, Event::kSucceed, reason, served);
+  if (round.cause == Round::Cause::kStart) {
+    log::debug("{}: {}", name, served.back()->summary);
+  } else {
+    log::info("{}: {}", name, served.back()->summary);
+  }
+}
+
+void Deployment::withdraw(const std::string& ensemble, const std::string& reason) {
+  if (is_served(ensemble)) log::error("'{}' is no longer served: {}", ensemble, reason);
+  life_cycles_.record(ensemble, Event::kLoseStep, reason);
+  repository_.publish(ensemble, {});
+}
+
+void Deployment::remove(const std::set<std::string>& names) {
+  const auto remove_one = [&](const std::string& name) {
+    if (records_.erase(name) == 0) return;
+    life_cycles_.record(name, Event::kUnload, "unloaded");
+    repository_.publish(name, {});
+    log::info("{}: unloaded", name);
+  };
+  for (const std::string& name : names) {
+    // Outermost first, so that none is ever ready without its steps.
+    const std::vector<std::string> ensembles = ensembles_above(step_graph(), name);
+    for (const std::string& ensemble : std::views::reverse(ensembles)) {
+      if (names.contains(ensemble)) {
+        remove_one(ensemble);
+      } else {
+        withdraw(ensemble, lack_of(name));
+      }
+    }
+    remove_one(name);
+  }
+}
+
+std::set<std::string> Deployment::without_fixed(std::set<std::string> names) const {
+  for (const std::string& name : fixed_) names.erase(name);
+  return names;
+}
+
+bool Deployment::is_served(const std::string& name) const {
+  return !repository_.versions(name).empty();
+}
+
+const Deployment::Recipe* Deployment::recipe_of(const std::string& name) const {
+  const auto found = records_.find(name);
+  return found != records_.end() && found->second.recipe ? &*found->second.recipe : nullptr;
+}
+
+StepGraph Deployment::step_graph() const {
+  StepGraph graph;
+  for (const auto& [name, record] : records_) {
+    if (record.recipe && !record.recipe->steps.empty()) graph.emplace(name, record.recipe->steps);
+  }
+  return graph;
+}
+
+}  // namespace ingot::server
