@@ -72,8 +72,9 @@ void infer(Request request, ResponseSink sink) {
   // The request may be its model's last owner, and be answered and gone before enqueue() returns.
   const std::shared_ptr<Scheduler> scheduler = request.model->scheduler;
   Observer observer(request, std::move(sink));
+  Job job(std::move(request), std::move(observer));
   try {
-    scheduler->enqueue(Job(std::move(request), std::move(observer)));
+    scheduler->enqueue(std::move(job));
   } catch (const std::exception& error) {
     // The job's destructor has answered.
     log::error("a request could not be queued: {}", error.what());

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <string>
 #include <utility>
 
 #include "core/fail.h"
 #include "server/protocol/datatype.h"
+#include "server/protocol/packing.h"
+#include "server/protocol/service.h"
 
 namespace ingot::server {
 namespace {
@@ -35,45 +38,127 @@ void check_shape(const TensorSpec& spec, const Shape& shape) {
   }
 }
 
-/// False, 0 and "" are how clients say that they do not use a feature.
-bool is_set(const Parameter& value) {
-  return std::visit([]<typename T>(const T& held) { return held != T{}; }, value);
+bool is_reserved(std::string_view key) {
+  constexpr std::string_view kNames[] = {"sequence_id",       "sequence_start", "sequence_end",
+                                         "priority",          "timeout",        "headers",
+                                         "binary_data_output"};
+  return key.starts_with("triton_") || std::ranges::count(kNames, key) > 0;
 }
 
-Clock::time_point deadline_after(std::uint64_t microseconds) {
-  // Longer ones would overflow the clock.
-  constexpr std::chrono::microseconds kForever = std::chrono::years(100);
-  if (microseconds == 0 || std::cmp_greater(microseconds, kForever.count())) {
-    return Clock::time_point::max();
+SequenceId as_sequence_id(const Parameter& value) {
+  // A server keeps the id of every live sequence. The limit is Triton's.
+  constexpr std::size_t kLongestId = 128;
+  if (const auto* number = std::get_if<std::uint64_t>(&value)) return *number;
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr || text->size() > kLongestId) {
+    fail(Code::kInvalidArgument,
+         "the parameter 'sequence_id' must be an integer, 0 or more, or a string of up to {} bytes",
+         kLongestId);
   }
-  return Clock::now() + std::chrono::microseconds(microseconds);
+  return *text;
+}
+
+/// Returns whether the parameter is one of those that describe a step.
+bool read_step(std::string_view key, const Parameter& value, SequenceStep& step) {
+  if (key == "sequence_id") {
+    step.id = as_sequence_id(value);
+  } else if (key == "sequence_start") {
+    step.start = as_flag(key, value);
+  } else if (key == "sequence_end") {
+    step.end = as_flag(key, value);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+/// The ids 0 and "" are how clients say that a request is in no sequence.
+std::optional<SequenceStep> if_in_sequence(SequenceStep step) {
+  if (std::visit([]<typename T>(const T& id) { return id == T{}; }, step.id)) return {};
+  return step;
+}
+
+/// Where a tensor's parameters say that it is, if in shared memory. As under Triton, those that the
+/// protocol does not define mean nothing.
+std::optional<SharedPlace> place_of(std::string_view role, std::string_view name,
+                                    const Parameters& parameters, const SharedMemory& memory) {
+  const std::string* region = nullptr;
+  std::optional<std::uint64_t> size;
+  std::optional<std::uint64_t> offset;
+  bool named = false;
+  for (const auto& [key, value] : parameters) {
+    if (!key.starts_with("shared_memory_")) continue;
+    named = true;
+    if (key == "shared_memory_region") {
+      region = std::get_if<std::string>(&value);
+    } else if (key == "shared_memory_byte_size") {
+      size = as_count(key, value);
+    } else if (key == "shared_memory_offset") {
+      offset = as_count(key, value);
+    } else {
+      fail(Code::kInvalidArgument,
+           "{} '{}': there is no parameter '{}': expected 'shared_memory_region', "
+           "'shared_memory_byte_size' or 'shared_memory_offset'",
+           role, name, key);
+    }
+  }
+  if (!named) return {};
+  if (region == nullptr || !size) {
+    fail(Code::kInvalidArgument,
+         "{} '{}': shared memory needs both the string 'shared_memory_region' and the integer "
+         "'shared_memory_byte_size'",
+         role, name);
+  }
+  return memory.find(*region, offset.value_or(0), *size);
+}
+
+std::uint64_t classes_of(const TensorSpec& output, const Parameters& parameters) {
+  const auto found = parameters.find("classification");
+  const std::uint64_t classes =
+      found == parameters.end() ? 0 : as_count(found->first, found->second);
+  if (classes > 0 && !is_float(output.dtype) && !is_integer(output.dtype)) {
+    fail(Code::kInvalidArgument,
+         "output '{}': classification needs numbers, but the datatype is {}: ask for the output as "
+         "it is",
+         output.name, datatype_of(output.dtype));
+  }
+  return classes;
 }
 
 }  // namespace
 
-RequestBuilder::RequestBuilder(std::shared_ptr<const Model> model, CancellationToken cancellation)
-    : request_{.model = std::move(model), .cancellation = std::move(cancellation)},
+RequestBuilder::RequestBuilder(Service& service, std::shared_ptr<const Model> model,
+                               CancellationToken cancellation)
+    : service_(&service),
+      request_{.model = std::move(model), .cancellation = std::move(cancellation)},
       declared_(request_.model->inputs.size()) {
   request_.inputs.resize(declared_.size());
 }
 
-void RequestBuilder::set_parameter(std::string_view key, const Parameter& value) {
-  if (key == "timeout") {
-    request_.deadline = deadline_after(as_count(key, value));
-  } else if (key == "sequence_id" || key == "sequence_start" || key == "sequence_end") {
-    if (is_set(value)) {
-      fail(Code::kUnsupported, "sequences are not supported: send the request without '{}'", key);
-    }
-  } else if (key.starts_with("triton_")) {
-    fail(Code::kInvalidArgument, "the parameter '{}' is refused: 'triton_' names are reserved",
-         key);
+void RequestBuilder::set_parameter(std::string_view key, Parameter value) {
+  // As under Triton, a model without sequences or priorities takes them and pays them no heed: it
+  // may be a step of an ensemble that has them.
+  if (read_step(key, value, step_)) return;
+  if (key == "priority") {
+    request_.priority = as_count(key, value);
+  } else if (key == "timeout") {
+    request_.timeout = std::chrono::microseconds(
+        std::min<std::uint64_t>(as_count(key, value), std::chrono::microseconds::max().count()));
+  } else if (is_reserved(key)) {
+    fail(Code::kInvalidArgument, "the parameter '{}' is refused: {} reserved", key,
+         key.starts_with("triton_") ? "'triton_' names are" : "its name is");
+  } else {
+    request_.parameters.emplace(key, std::move(value));
   }
-  // As under Triton, `priority` means nothing to a model without priority levels, nor do custom
-  // parameters to a compiled one.
+}
+
+void RequestBuilder::forward_header(std::string_view name, std::string_view value) {
+  if (is_reserved(name)) return;
+  request_.parameters.insert_or_assign(std::string(name), std::string(value));
 }
 
 std::size_t RequestBuilder::declare_input(std::string_view name, std::string_view datatype,
-                                          const Shape& shape) {
+                                          const Shape& shape, const Parameters& parameters) {
   const std::size_t index = index_of(name, model().inputs, "input", model());
   const TensorSpec& spec = model().inputs[index];
   if (declared_[index]) fail(Code::kInvalidArgument, "input '{}' is given twice", name);
@@ -82,55 +167,116 @@ std::size_t RequestBuilder::declare_input(std::string_view name, std::string_vie
          datatype_of(spec.dtype), datatype);
   }
   check_shape(spec, shape);
+  if (model().max_batch_size > 0 && !model().splits_requests) check_rows(name, shape.at(0));
   declared_[index] = true;
+  if (const auto place = place_of("input", name, parameters, service_->shared_memory)) {
+    read_input(index, shape, *place);
+  }
   return index;
+}
+
+void RequestBuilder::check_rows(std::string_view name, std::int64_t rows) {
+  // Both messages begin with Triton's words, which clients match.
+  if (rows_.value_or(rows) != rows) {
+    fail(Code::kInvalidArgument,
+         "input '{}' batch size does not match other inputs for '{}': expected {}, got {}", name,
+         model().name, *rows_, rows);
+  }
+  if (rows > model().max_batch_size) {
+    fail(Code::kInvalidArgument,
+         "inference request batch-size must be <= {} for '{}', but input '{}' has {} rows",
+         model().max_batch_size, model().name, name, rows);
+  }
+  rows_ = rows;
+}
+
+void RequestBuilder::read_input(std::size_t index, const Shape& shape, const SharedPlace& place) {
+  const TensorSpec& spec = model().inputs[index];
+  check_packed_size(spec, shape, place.size());
+  ByteBudget::Share& share = details().input_bytes;
+  share.grow(place.size());
+  if (spec.dtype == DType::kBytes) share.grow(byte_size(spec.dtype, shape));
+
+  // These two are checked as they are unpacked, which must be from a copy that cannot change.
+  const bool checked = spec.dtype == DType::kBytes || spec.dtype == DType::kBool;
+  Tensor copy = checked ? Tensor(DType::kUInt8, {static_cast<std::int64_t>(place.size())})
+                        : Tensor(spec.dtype, shape);
+  place.read(copy.elements<std::byte>());
+  set_input(index, checked ? unpacked(spec, shape, copy.elements<std::byte>()) : std::move(copy));
+}
+
+void RequestBuilder::set_input(std::size_t index, Tensor tensor) {
+  if (has_data(index)) {
+    fail(Code::kInvalidArgument,
+         "input '{}' has its data twice: give it as elements, as bytes or in shared memory",
+         model().inputs[index].name);
+  }
+  request_.inputs[index] = std::move(tensor);
 }
 
 void RequestBuilder::set_raw_input(std::size_t index, Shape shape,
                                    std::span<const std::byte> bytes) {
-  const TensorSpec& spec = model().inputs[index];
-  const std::size_t expected = byte_size(spec.dtype, shape);
-  if (bytes.size() != expected) {
-    fail(Code::kInvalidArgument, "input '{}': expected {} bytes for {} of shape [{}], got {}",
-         spec.name, expected, datatype_of(spec.dtype), fmt::join(shape, ", "), bytes.size());
-  }
-  Tensor tensor(spec.dtype, std::move(shape));
-  std::ranges::copy(bytes, tensor.data());
-  set_input(index, std::move(tensor));
+  set_input(index, unpacked(model().inputs[index], std::move(shape), bytes));
 }
 
-void RequestBuilder::request_output(std::string_view name) {
+void RequestBuilder::request_output(std::string_view name, const Parameters& parameters) {
   const std::size_t index = index_of(name, model().outputs, "output", model());
   if (std::ranges::count(request_.outputs, index) > 0) {
     fail(Code::kInvalidArgument, "output '{}' is requested twice", name);
   }
+  ReplyPlan::Treatment treatment{
+      .classes = classes_of(model().outputs[index], parameters),
+      .place = place_of("output", name, parameters, service_->shared_memory)};
+  if (treatment.classes > 0 || treatment.place) {
+    details().treatments.resize(request_.outputs.size());
+    details().treatments.push_back(std::move(treatment));
+  }
   request_.outputs.push_back(index);
 }
 
-Request RequestBuilder::finish() && {
+ReplyPlan::Details& RequestBuilder::details() {
+  if (!details_) {
+    details_ = std::make_shared<ReplyPlan::Details>(
+        ReplyPlan::Details{.input_bytes = ByteBudget::Share(service_->request_bytes)});
+  }
+  return *details_;
+}
+
+BuiltRequest RequestBuilder::finish() && {
   std::vector<std::string_view> missing;
   for (std::size_t i = 0; i < declared_.size(); ++i) {
-    if (!declared_[i]) missing.push_back(model().inputs[i].name);
+    const TensorSpec& spec = model().inputs[i];
+    if (has_data(i)) continue;
+    if (declared_[i]) fail(Code::kInvalidArgument, "input '{}' has no data", spec.name);
+    if (!spec.optional) missing.push_back(spec.name);
   }
   if (!missing.empty()) {
+    const auto required = std::ranges::count(model().inputs, false, &TensorSpec::optional);
     fail(Code::kInvalidArgument, "model '{}': expected {} inputs, got {}; missing '{}'",
-         model().name, declared_.size(), declared_.size() - missing.size(),
-         fmt::join(missing, "', '"));
+         model().name, required, required - std::ssize(missing), fmt::join(missing, "', '"));
   }
   if (request_.outputs.empty()) {
     request_.outputs.resize(model().outputs.size());
     std::iota(request_.outputs.begin(), request_.outputs.end(), 0);
   }
-  return std::move(request_);
+  request_.sequence = if_in_sequence(std::move(step_));
+  request_.trace = service_->tracer.sample(model());
+  return {std::move(request_), ReplyPlan(std::move(details_))};
 }
 
-void check_tensor_parameter(std::string_view key, const Parameter& value) {
-  if (key.starts_with("shared_memory_")) {
-    fail(Code::kUnsupported, "shared memory is not supported: send the request without '{}'", key);
-  }
-  if (key == "classification" && is_set(value)) {
-    fail(Code::kUnsupported, "classification is not supported: ask for the output as it is");
-  }
+std::optional<SequenceStep> sequence_step_of(const Parameters& parameters) {
+  SequenceStep step;
+  for (const auto& [key, value] : parameters) read_step(key, value, step);
+  return if_in_sequence(std::move(step));
+}
+
+void require_single_response(const Model& model) {
+  if (!model.decoupled) return;
+  // Clients match Triton's "doesn't support models with decoupled transaction policy".
+  fail(Code::kUnsupported,
+       "this call doesn't support models with decoupled transaction policy, such as '{}': use "
+       "generate_stream or gRPC's ModelStreamInfer",
+       model.name);
 }
 
 bool as_flag(std::string_view key, const Parameter& value) {

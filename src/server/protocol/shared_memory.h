@@ -20,7 +20,7 @@ struct RegionStatus {
   std::uint64_t byte_size = 0;
 };
 
-class Region;
+struct Region;
 
 /// A tensor's place in a region, which it keeps open. The client may shrink or rewrite the memory
 /// at any moment, so it is never mapped: each method copies, and throws an Error for the client if
@@ -51,8 +51,6 @@ class SharedMemory {
 
   /// Unless `allowed`, add() throws an Error that names the flag.
   explicit SharedMemory(bool allowed) : allowed_(allowed) {}
-
-  [[nodiscard]] bool allowed() const { return allowed_; }
 
   void add(const RegionStatus& region);
   /// An empty name means all of them. A request that uses a region keeps it until it is answered.

@@ -1,0 +1,27 @@
+// Which messages the log shows, in what form and where. Safe from many threads at once.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/log.h"
+
+namespace ingot::log {
+
+enum class Format : std::uint8_t {
+  kDefault,  ///< The local time, the level and the message.
+  kIso8601,  ///< The same with UTC.
+  kJson,     ///< An object on each line, with "time", "level" and "message".
+};
+
+void set_format(Format format);
+
+/// Shows or hides one level, whatever level() would otherwise be.
+void switch_level(Level level, bool on);
+[[nodiscard]] bool is_on(Level level);
+
+/// From now on messages go to the end of this file, and neither to stderr nor to a redirection.
+/// Throws if it cannot be opened.
+void append_to(const std::string& path);
+
+}  // namespace ingot::log

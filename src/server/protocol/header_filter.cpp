@@ -1,0 +1,31 @@
+#include "server/protocol/header_filter.h"
+
+#include <re2/re2.h>
+#include <strings.h>
+
+#include "core/fail.h"
+
+namespace ingot::server {
+
+HeaderFilter::HeaderFilter(const std::string& pattern) {
+  if (pattern.empty()) return;
+  RE2::Options options;
+  options.set_case_sensitive(false);
+  options.set_log_errors(false);
+  pattern_ = std::make_shared<const RE2>(pattern, options);
+  if (!pattern_->ok()) {
+    fail(Code::kInvalidArgument, "the header forward pattern '{}' is no regular expression: {}",
+         pattern, pattern_->error());
+  }
+}
+
+bool HeaderFilter::passes(std::string_view name) const {
+  constexpr std::string_view kSecret = "authorization";
+  if (!pattern_) return false;
+  if (name.size() == kSecret.size() && strncasecmp(name.data(), kSecret.data(), name.size()) == 0) {
+    return false;
+  }
+  return RE2::PartialMatch({name.data(), name.size()}, *pattern_);
+}
+
+}  // namespace ingot::server
