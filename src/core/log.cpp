@@ -107,14 +107,6 @@ class Output {
   std::optional<spdlog::logger> logger_;
 };
 
-void emit(Level level, std::string_view message) {
-  if (const auto sink = redirected.load(); sink != nullptr && !goes_to_file) {
-    sink(level, message);
-  } else {
-    Output::instance().write(level, message);
-  }
-}
-
 std::optional<Level> level_from_environment() {
   const char* text = std::getenv("INGOT_LOG_LEVEL");
   if (text == nullptr || text[0] == '\0') return {};
@@ -124,8 +116,9 @@ std::optional<Level> level_from_environment() {
   for (const auto& [name, named] : kNames) {
     if (strcasecmp(text, name) == 0) return named;
   }
-  emit(Level::kWarning,
-       fmt::format("INGOT_LOG_LEVEL: expected debug, info, warning, error or off, got '{}'", text));
+  write(
+      Level::kWarning,
+      fmt::format("INGOT_LOG_LEVEL: expected debug, info, warning, error or off, got '{}'", text));
   return {};
 }
 
@@ -163,7 +156,11 @@ void append_to(const std::string& path) {
 void redirect(void (*sink)(Level, std::string_view)) { redirected = sink; }
 
 void write(Level level, std::string_view message) {
-  if (is_on(level)) emit(level, message);
+  if (const auto sink = redirected.load(); sink != nullptr && !goes_to_file) {
+    sink(level, message);
+  } else {
+    Output::instance().write(level, message);
+  }
 }
 
 }  // namespace ingot::log

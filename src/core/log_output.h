@@ -18,7 +18,6 @@ void set_format(Format format);
 
 /// Shows or hides one level, whatever level() would otherwise be.
 void switch_level(Level level, bool on);
-[[nodiscard]] bool is_on(Level level);
 
 /// From now on messages go to the end of this file, and neither to stderr nor to a redirection.
 /// Throws if it cannot be opened.

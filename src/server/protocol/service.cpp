@@ -1,6 +1,6 @@
 #include "server/protocol/service.h"
 
-#include "ingot/version.h"
+#include "engine/package.h"
 
 namespace ingot::server {
 
