@@ -40,9 +40,9 @@ Server::Server(ServerOptions options)
         {"gRPC", grpc->tls.has_value(), make_grpc_server(*grpc, service_, io_threads)});
   }
   if (const auto& metrics = options.metrics) {
-    listeners_.push_back(
-        {"metrics", metrics->tls.has_value(),
-         make_http_server(*metrics, metrics_routes(service_), service_.request_bytes, 1)});
+    listeners_.push_back({"metrics", metrics->tls.has_value(),
+                          make_http_server(*metrics, metrics_routes(service_),
+                                           service_.request_bytes, 1, "--metrics-port")});
   }
 }
 

@@ -46,7 +46,9 @@ HttpResponse to_http(const Request& request, const ReplyPlan& plan, Response& re
                      Encode encode) {
   if (response.error) return error_response(*response.error);
   try {
-    return encode(plan.apply(request, std::move(response.outputs)));
+    HttpResponse answer = encode(plan.apply(request, std::move(response.outputs)));
+    answer.compressible = true;
+    return answer;
   } catch (...) {
     return error_response(current_error());
   }

@@ -29,7 +29,8 @@ Answer update_log(const Call& call) {
 
 Answer metrics(const Call& call) {
   return HttpResponse{.text = call.service.metrics.text(call.service.repository),
-                      .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+                      .content_type = "text/plain; version=0.0.4; charset=utf-8",
+                      .compressible = true};
 }
 
 }  // namespace ingot::server::handlers
