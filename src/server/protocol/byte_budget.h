@@ -11,6 +11,8 @@ class ByteBudget {
  public:
   explicit ByteBudget(std::size_t limit) : limit_(limit) {}
 
+  [[nodiscard]] std::size_t limit() const { return limit_; }
+
   /// One request's part, which it gives back when destroyed. Use it from one thread at a time.
   class Share {
    public:
