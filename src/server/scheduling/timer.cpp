@@ -20,14 +20,12 @@ using Setting = std::pair<Clock::time_point, std::shared_ptr<std::function<void(
 class Timer::Schedule {
  public:
   void move(Setting& setting, Clock::time_point time) {
-    {
-      const std::lock_guard lock(mutex_);
-      settings_.erase(setting);
-      setting.first = time;
-      if (time != kNever) settings_.insert(setting);
-      if (time >= wakes_at_) return;
-      wakes_at_ = time;
-    }
+    const std::lock_guard lock(mutex_);
+    settings_.erase(setting);
+    setting.first = time;
+    if (time != kNever) settings_.insert(setting);
+    if (time >= wakes_at_) return;
+    wakes_at_ = time;
     wake_.notify_one();
   }
 
