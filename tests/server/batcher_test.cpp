@@ -1,85 +1,14 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
+// How the batcher joins, splits and answers requests. The rules for waiting have their own tests.
+#include <array>
 
-#include <future>
-#include <latch>
-#include <list>
-#include <numeric>
-
-#include "fakes.h"
-#include "server/scheduling/workers.h"
+#include "batcher_fixture.h"
 
 namespace ingot::server {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 using testing::IsEmpty;
-using Responses = std::vector<Response>;
-
-/// Elements count up from `first`.
-Tensor counting(Shape shape, std::int32_t first) {
-  Tensor tensor(DType::kInt32, std::move(shape));
-  std::iota(tensor.elements<std::int32_t>().begin(), tensor.elements<std::int32_t>().end(), first);
-  return tensor;
-}
-
-/// Copies its inputs to its outputs, and refuses a negative element like an index out of range.
-std::vector<Tensor> checked_copy(std::span<const Tensor> inputs) {
-  std::vector<Tensor> outputs;
-  for (const Tensor& input : inputs) {
-    const std::vector values = values_of<std::int32_t>(input);
-    if (std::ranges::any_of(values, [](std::int32_t value) { return value < 0; })) {
-      throw Error(Code::kInvalidArgument, "negative");
-    }
-    outputs.push_back(tensor_of(input.dtype(), input.shape(), values));
-  }
-  return outputs;
-}
-
-void expect_copy(const Responses& responses, const Tensor& input) {
-  ASSERT_EQ(responses.size(), 1);
-  ASSERT_FALSE(responses[0].error) << responses[0].error->what();
-  EXPECT_TRUE(responses[0].final);
-  EXPECT_EQ(responses[0].outputs.at(0).shape(), input.shape());
-  EXPECT_EQ(values_of<std::int32_t>(responses[0].outputs[0]), values_of<std::int32_t>(input));
-}
-
-void expect_error(const Responses& responses, Code code, const std::string& text) {
-  ASSERT_EQ(responses.size(), 1);
-  ASSERT_TRUE(responses[0].error);
-  EXPECT_EQ(responses[0].error->code(), code);
-  EXPECT_THAT(responses[0].error->what(), HasSubstr(text));
-}
-
-class Batcher : public testing::Test {
- protected:
-  std::shared_ptr<const Model> make_model(QueuePolicy policy) {
-    return with_function({.policy = policy}, executor,
-                         [this](std::span<const Tensor> inputs, const RunOptions&) {
-                           calls.push_back(inputs[0].shape());
-                           return checked_copy(inputs);
-                         });
-  }
-
-  const Responses& send(Request request) {
-    if (!request.model) request.model = model;
-    if (request.outputs.empty()) request.outputs = {0};
-    Responses& responses = inboxes.emplace_back();
-    infer(std::move(request), [&responses](const Request&, Response response) {
-      responses.push_back(std::move(response));
-    });
-    return responses;
-  }
-
-  const Responses& send(const Tensor& input) { return send(Request{.inputs = {input}}); }
-
-  std::list<Responses> inboxes;
-  /// The shape of the first input in each call of the model.
-  std::vector<Shape> calls;
-  ManualExecutor executor;
-  std::shared_ptr<const Model> model = make_model({.max_batch_size = 4});
-};
+using Batcher = BatcherFixture;
 
 TEST_F(Batcher, ALoneRequestRunsAtTheFirstTurn) {
   const Responses& responses = send(counting({1, 3}, 0));
@@ -89,13 +18,13 @@ TEST_F(Batcher, ALoneRequestRunsAtTheFirstTurn) {
   EXPECT_EQ(executor.waiting(), 0);
 }
 
-TEST_F(Batcher, JoinsWaitingRequestsUpToALimitInRows) {
+TEST_F(Batcher, JoinsWaitingRequestsInOrderUpToALimitInRows) {
   const Responses& a = send(counting({2, 3}, 100));
   const Responses& b = send(counting({3, 3}, 200));
   const Responses& c = send(counting({1, 3}, 300));
   const Responses& d = send(counting({1, 3}, 400));
   executor.run_all();
-  EXPECT_THAT(calls, ElementsAre(Shape{4, 3}, Shape{3, 3}));
+  EXPECT_THAT(calls, ElementsAre(Shape{2, 3}, Shape{4, 3}, Shape{1, 3}));
   expect_copy(a, counting({2, 3}, 100));
   expect_copy(b, counting({3, 3}, 200));
   expect_copy(c, counting({1, 3}, 300));
@@ -115,6 +44,15 @@ TEST_F(Batcher, EveryInputMustBeAlike) {
   EXPECT_THAT(calls, ElementsAre(Shape{1, 2}, Shape{1, 2}));
 }
 
+TEST_F(Batcher, RequestsJoinOnlyIfTheyGiveTheSameInputs) {
+  const Tensor row = counting({1}, 0);
+  send({.inputs = {row, row, std::nullopt}});
+  send({.inputs = {row, std::nullopt, row}});
+  send({.inputs = {row, row, std::nullopt}});
+  executor.run_all();
+  EXPECT_THAT(calls, ElementsAre(Shape{2}, Shape{1}));
+}
+
 TEST_F(Batcher, EachRequestGetsTheOutputsItAskedFor) {
   const Responses& a = send({.inputs = {counting({1}, 1), counting({1}, 2)}, .outputs = {1}});
   const Responses& b = send({.inputs = {counting({1}, 3), counting({1}, 4)}, .outputs = {1, 0}});
@@ -123,7 +61,7 @@ TEST_F(Batcher, EachRequestGetsTheOutputsItAskedFor) {
   expect_copy(a, counting({1}, 2));
   expect_copy(b, counting({1}, 4));
   EXPECT_EQ(a[0].outputs.size(), 1);
-  EXPECT_THAT(values_of<std::int32_t>(b[0].outputs.at(1)), ElementsAre(3));
+  EXPECT_THAT(values_of<std::int32_t>(b[0].outputs.at(1).value()), ElementsAre(3));
 }
 
 TEST_F(Batcher, InputsThatDisagreeOnRowsAreNeitherJoinedNorSplit) {
@@ -161,16 +99,62 @@ TEST_F(Batcher, ALargeRequestIsSplitAndRejoined) {
 
 TEST_F(Batcher, PiecesMayFinishInAnyOrder) {
   // Each call lets the next piece finish before its own does, as another worker could.
-  model = with_function({.policy = {.max_batch_size = 4}}, executor,
-                        [this](std::span<const Tensor> inputs, const RunOptions&) {
+  model = with_function({.max_batch_size = 4}, executor,
+                        [this](const Tensors& inputs, const RunOptions&) {
                           executor.run_all();
-                          calls.push_back(inputs[0].shape());
+                          calls.push_back(inputs[0]->shape());
                           return checked_copy(inputs);
                         });
   const Responses& responses = send(counting({9, 2}, 0));
   executor.run_all();
   EXPECT_THAT(calls, ElementsAre(Shape{1, 2}, Shape{4, 2}, Shape{4, 2}));
   expect_copy(responses, counting({9, 2}, 0));
+}
+
+TEST_F(Batcher, TheTimesOfASplitRequestSpanItsPieces) {
+  std::vector<Clock::time_point> moments;
+  model =
+      with_function({.max_batch_size = 4}, executor, [&](const Tensors& inputs, const RunOptions&) {
+        moments.push_back(Clock::now());
+        return checked_copy(inputs);
+      });
+  const Responses& responses = send(counting({9}, 0));
+  executor.run_all();
+  ASSERT_EQ(moments.size(), 3);
+  const ExecutionTimes& times = responses.at(0).times;
+  EXPECT_GT(times.start, Clock::time_point{});
+  EXPECT_TRUE(std::ranges::is_sorted(std::array{times.start, times.inputs_ready, moments.front(),
+                                                moments.back(), times.computed, times.end}));
+}
+
+TEST_F(Batcher, StringsAndAbsentInputsAreSplitAndJoined) {
+  model = with_function({.max_batch_size = 2}, executor,
+                        [this](const Tensors& inputs, const RunOptions&) {
+                          EXPECT_FALSE(inputs.at(0));
+                          calls.push_back(inputs.at(1)->shape());
+                          return std::vector{*inputs[1]};
+                        });
+  const std::vector<std::string_view> many = {"a", "", "ccc", "dd", "e"};
+  const std::vector<std::string_view> one = {"last"};
+  const Responses& split = send({.inputs = {std::nullopt, Tensor::of_bytes({5}, many)}});
+  const Responses& joined = send({.inputs = {std::nullopt, Tensor::of_bytes({1}, one)}});
+  executor.run_all();
+  EXPECT_THAT(calls, ElementsAre(Shape{2}, Shape{2}, Shape{2}));
+  EXPECT_EQ(values_of<std::string_view>(split.at(0).outputs.at(0).value()), many);
+  EXPECT_EQ(values_of<std::string_view>(joined.at(0).outputs.at(0).value()), one);
+}
+
+TEST_F(Batcher, AModelThatLosesRowsIsNeitherJoinedNorSplit) {
+  model = with_function({.max_batch_size = 2}, executor, [](const Tensors& inputs, const auto&) {
+    return std::vector{inputs[0]->rows(0, 1)};
+  });
+  const Responses& a = send(counting({1}, 1));
+  const Responses& b = send(counting({1}, 2));
+  const Responses& large = send(counting({4}, 0));
+  executor.run_all();
+  expect_copy(a, counting({1}, 1));
+  expect_copy(b, counting({1}, 2));
+  expect_error(large, Code::kInternal, "a row for each row");
 }
 
 TEST_F(Batcher, AFailedPieceEndsItsRequest) {
@@ -191,10 +175,37 @@ TEST_F(Batcher, BadDataFailsOnlyItsOwnRequest) {
   expect_copy(after, counting({2}, 2));
 }
 
+TEST_F(Batcher, CountsEachExecutionThatSucceeds) {
+  const Responses& joined = send(counting({2}, 0));
+  send(counting({1}, 0));
+  executor.run_all();
+  send(counting({2}, 0));
+  send(counting({1}, -1));
+  executor.run_all();
+  const ModelFigures figures = model->statistics->figures();
+  EXPECT_EQ(figures.execution_count, 2);
+  EXPECT_THAT(figures.by_batch_size, ElementsAre(testing::Key(2), testing::Key(3)));
+  const ExecutionTimes& times = joined.at(0).times;
+  EXPECT_GT(times.start, Clock::time_point{});
+  EXPECT_TRUE(std::ranges::is_sorted(
+      std::array{times.start, times.inputs_ready, times.computed, times.end}));
+}
+
+TEST_F(Batcher, CountsTheRequestsThatHaveYetToStart) {
+  send(counting({6}, 0));
+  send(counting({3}, 0));
+  std::vector<std::size_t> counts = {model->scheduler->waiting()};
+  while (executor.waiting() > 0) {
+    executor.run_one();
+    counts.push_back(model->scheduler->waiting());
+  }
+  EXPECT_THAT(counts, ElementsAre(2, 1, 1, 0));
+}
+
 TEST_F(Batcher, CancelledAndExpiredRequestsNeverRun) {
   const CancellationToken token;
   const Responses& cancelled = send({.inputs = {counting({1}, 0)}, .cancellation = token});
-  const Responses& expired = send({.inputs = {counting({2}, 0)}, .deadline = Clock::now()});
+  const Responses& expired = send({.inputs = {counting({2}, 0)}, .deadline = executor.now()});
   token.cancel();
   executor.run_all();
   EXPECT_THAT(calls, IsEmpty());
@@ -275,56 +286,6 @@ TEST(Job, EndsEveryStreamWithOneFinalResponse) {
   job.respond({});
   job.respond({});
   EXPECT_EQ(responses.size(), 3);
-}
-
-TEST(Workers, ALoneTaskGetsEveryCore) {
-  Workers workers(4);
-  std::promise<int> share;
-  workers.post([&] { share.set_value(workers.thread_share()); });
-  EXPECT_EQ(share.get_future().get(), 4);
-}
-
-TEST(Workers, UnderLoadEachCoreTakesItsOwnTask) {
-  std::latch all_running(4);
-  std::latch all_asked(4);
-  std::atomic<int> shares = 0;
-  {
-    Workers workers(4);
-    for (int i = 0; i < 4; ++i) {
-      workers.post([&] {
-        all_running.arrive_and_wait();
-        shares += workers.thread_share();
-        all_asked.arrive_and_wait();
-      });
-    }
-  }
-  EXPECT_EQ(shares, 4);
-}
-
-TEST(Workers, ConcurrentCallersEachGetTheirOwnRows) {
-  constexpr int kCallers = 4;
-  constexpr int kRequests = 200;
-  const auto input = [](int tag) { return counting({1 + tag % 11, 1 + tag % 2}, tag * 100); };
-  std::vector<Responses> inboxes(kCallers * kRequests);
-  {
-    Workers workers(3);
-    const auto model = with_function(
-        {.policy = {.max_batch_size = 8}}, workers,
-        [](std::span<const Tensor> inputs, const RunOptions&) { return checked_copy(inputs); });
-    std::vector<std::jthread> callers;
-    callers.reserve(kCallers);
-    for (int caller = 0; caller < kCallers; ++caller) {
-      callers.emplace_back([&, caller] {
-        for (int tag = caller * kRequests; tag < (caller + 1) * kRequests; ++tag) {
-          infer({.model = model, .inputs = {input(tag)}, .outputs = {0}},
-                [&inboxes, tag](const Request&, Response response) {
-                  inboxes[tag].push_back(std::move(response));
-                });
-        }
-      });
-    }
-  }
-  for (int tag = 0; tag < kCallers * kRequests; ++tag) expect_copy(inboxes[tag], input(tag));
 }
 
 }  // namespace
