@@ -19,6 +19,7 @@ class ResponseCache {
 
  private:
   class Entries;
+  class Front;
   std::shared_ptr<Entries> entries_;
 };
 
