@@ -34,7 +34,7 @@ struct EnsemblePolicy {
 /// Runs each step as soon as its inputs exist, on whichever model `repository` then has by that
 /// name. Throws if the steps do not fit each other, the models they name or the signature of
 /// `ensemble`, which is not kept. The other references must outlive the requests.
-std::shared_ptr<Scheduler> make_ensemble(const Model& ensemble, EnsemblePolicy policy,
+std::shared_ptr<Scheduler> make_ensemble(const Model& ensemble, const EnsemblePolicy& policy,
                                          const Repository& repository, Executor& executor);
 
 }  // namespace ingot::server
