@@ -67,7 +67,7 @@ BatchQueue::BatchQueue(BatchPolicy policy, const Executor& clock)
       clock_(clock),
       gathers_(policy_.max_batch_size > 0 && policy_.max_delay.count() > 0) {}
 
-void BatchQueue::push(Job job, Refusals& refusals) {
+void BatchQueue::push(Job&& job, Refusals& refusals) {
   const std::optional<std::int64_t> joinable = joinable_rows(policy_, job.request());
   const std::int64_t rows = joinable.value_or(1);
   const Rank rank{.priority = priority_of(policy_, job.request()), .arrival = arrivals_++};

@@ -32,7 +32,7 @@ class BatchQueue {
   /// Reads the time from `clock`, but only if a delay, a timeout or a deadline calls for it.
   BatchQueue(BatchPolicy policy, const Executor& clock);
 
-  void push(Job job, Refusals& refusals);
+  void push(Job&& job, Refusals& refusals);
   /// Empty if no request that is still wanted is ready.
   [[nodiscard]] std::vector<Job> take_batch(Refusals& refusals);
   /// Acts on the delays, timeouts and deadlines that have run out.
