@@ -160,6 +160,7 @@ TEST(RequestParser, ChoosesTheCodingWithTheMostWeight) {
       {"gzip;q=0.5, deflate ; Q=0.8", kDeflate},
       {"gzip;q=0", kIdentity},
       {"gzip;q=0.5, identity", kIdentity},
+      {"gzip;q=0,, deflate,", kDeflate},
       {"*", kGzip},
       {"gzip;q=0.000, *;q=0.1", kDeflate},
       {"gzip;q=0.1\r\nAccept-Encoding: deflate", kDeflate},

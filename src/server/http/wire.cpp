@@ -37,13 +37,11 @@ std::optional<Coding> coding_named(beast::string_view name) {
 class AcceptedCodings {
  public:
   void add(beast::string_view header) {
-    for (const auto& [name, parameters] : http::ext_list(header)) {
-      float weight = 1;
-      for (const auto& [key, value] : parameters) {
-        if (beast::iequals(key, "q")) std::from_chars(value.begin(), value.end(), weight);
-      }
-      if (name == "*") others_ = weight;
-      if (const auto coding = coding_named(name)) named_[static_cast<int>(*coding)] = weight;
+    // Given a whole list, Beast lets an item without parameters inherit those of the one before.
+    while (!header.empty()) {
+      const std::size_t size = std::min(header.find(','), header.size() - 1) + 1;
+      add_item(header.substr(0, size));
+      header.remove_prefix(size);
     }
   }
 
@@ -55,6 +53,17 @@ class AcceptedCodings {
   }
 
  private:
+  void add_item(beast::string_view item) {
+    for (const auto& [name, parameters] : http::ext_list(item)) {
+      float weight = 1;
+      for (const auto& [key, value] : parameters) {
+        if (beast::iequals(key, "q")) std::from_chars(value.begin(), value.end(), weight);
+      }
+      if (name == "*") others_ = weight;
+      if (const auto coding = coding_named(name)) named_[static_cast<int>(*coding)] = weight;
+    }
+  }
+
   [[nodiscard]] float weight_of(Coding coding) const {
     return named_[static_cast<int>(coding)].value_or(others_);
   }
