@@ -37,7 +37,7 @@ std::optional<Coding> coding_named(beast::string_view name) {
 class AcceptedCodings {
  public:
   void add(beast::string_view header) {
-    // Given a whole list, Beast lets an item without parameters inherit those of the one before.
+    // Given a whole list, Beast gives a last item without parameters those of the one before.
     while (!header.empty()) {
       const std::size_t size = std::min(header.find(','), header.size() - 1) + 1;
       add_item(header.substr(0, size));
