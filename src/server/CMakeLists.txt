@@ -41,6 +41,14 @@ foreach(schema IN LISTS schemas)
     DEPENDS ${schemas})
   target_sources(ingot_server PRIVATE ${outputs})
 endforeach()
+add_custom_command(
+  OUTPUT "${generated}/model_config.descriptors.inc"
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import sys; print(*open(sys.argv[1], 'rb').read(), sep=',', file=open(sys.argv[2], 'w'))"
+          "${generated}/model_config.descriptors" "${generated}/model_config.descriptors.inc"
+  DEPENDS "${generated}/model_config.descriptors"
+  VERBATIM)
+target_sources(ingot_server PRIVATE "${generated}/model_config.descriptors.inc")
 target_include_directories(ingot_server SYSTEM PRIVATE "${generated}")
 
 # UNFINISHED: one program for each file, until all parts link

@@ -1,6 +1,8 @@
 #include "server/repository/compiled_model.h"
 
-#include <functional>
+#include <strings.h>
+
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -8,11 +10,186 @@
 #include "engine/file.h"
 #include "engine/opener.h"
 #include "server/backends/compiled_backend.h"
-#include "server/scheduling/dynamic_batcher.h"
+#include "server/config/complete.h"
+#include "server/repository/binding.h"
 
 namespace ingot::server {
+namespace {
 
-Executable load_private_copy(const std::filesystem::path& path, const LoadOptions& options) {
+namespace fs = std::filesystem;
+
+using Names = std::set<std::string>;
+
+/// A model is compiled once for each choice of them.
+constexpr std::size_t kMostOptionalInputs = 4;
+
+/// A model's file, which gives executables.
+class ModelFile {
+ public:
+  ModelFile(const fs::path& path, const LoaderOptions& options) : path_(path), options_(options) {
+    // A model with external data may be a folder.
+    if (std::error_code ignored; fs::is_directory(path_, ignored)) path_ /= "model.onnx";
+    if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) {
+      fail(Code::kNotFound, "'{}' is missing, or is not a regular file", path_.string());
+    }
+  }
+
+  /// The model as it declares itself.
+  const Executable& general() {
+    if (!general_) general_ = is_precompiled() ? load() : compile_with({});
+    return *general_;
+  }
+
+  /// With those of its inputs fixed to `shapes` that are not already.
+  Executable specialised(const std::map<std::string, Shape>& shapes) {
+    return is_precompiled() || shapes.empty() ? general() : compile_with(shapes);
+  }
+
+ private:
+  [[nodiscard]] bool is_precompiled() const {
+    return strcasecmp(path_.extension().c_str(), ".ingot") == 0;
+  }
+
+  [[nodiscard]] Executable load() const {
+    const CompileOptions& given = options_.compile_options;
+    if (!given.dims.empty() || !given.shapes.empty() || !given.constants.empty() ||
+        !given.options.empty()) {
+      fail(Code::kInvalidArgument, "'{}' is already compiled, and the compile flags need ONNX",
+           path_.string());
+    }
+    LoadOptions options = options_.compile_settings.load;
+    options.allow_foreign = false;
+    return load_private_copy(path_, options);
+  }
+
+  [[nodiscard]] Executable compile_with(const std::map<std::string, Shape>& shapes) const {
+    CompileOptions options = options_.compile_options;
+    options.shapes.insert(shapes.begin(), shapes.end());
+    CompileSettings settings = options_.compile_settings;
+    settings.load.allow_foreign = false;
+    return compile(path_, options, settings);
+  }
+
+  fs::path path_;
+  const LoaderOptions& options_;
+  std::optional<Executable> general_;
+};
+
+/// What the configuration knows of the inputs' shapes. The batch axis stays free, so rows stay as
+/// independent as they were. To name an input that has an initializer also keeps it an input.
+std::map<std::string, Shape> shapes_to_compile(const Config& config, const Names& absent) {
+  std::map<std::string, Shape> shapes;
+  for (const TensorSpec& input : backend_signature(config).inputs) {
+    if (!absent.contains(input.name)) shapes[input.name] = sizes_of(input);
+  }
+  for (const inference::ModelInput& input : config->input()) {
+    if (absent.contains(input.name())) continue;
+    if (input.allow_ragged_batch()) {
+      shapes[input.name()] = {Extent::kFree};
+    } else if (may_be_scalar(config, input) && !input.optional()) {
+      shapes.erase(input.name());
+    }
+  }
+  return shapes;
+}
+
+Binding make_binding(const Executable& executable, const Names& absent, Config& config) {
+  complete_scalars(executable, config);
+  return {config, executable, absent};
+}
+
+Binding bind_specialised(ModelFile& file, const Names& absent, Config& config) {
+  std::optional<Executable> executable;
+  try {
+    executable = file.specialised(shapes_to_compile(config, absent));
+  } catch (const Error& error) {
+    if (error.code() != Code::kInvalidArgument) throw;
+    // If the configuration is at fault, the general model tells which line.
+    std::optional<Executable> general;
+    try {
+      general = file.general();
+    } catch (const Error&) {
+      throw error;
+    }
+    Names optional;
+    for (const inference::ModelInput& input : config->input()) {
+      if (input.optional()) optional.insert(input.name());
+    }
+    make_binding(*general, optional, config);
+    config.fail("input", "does not fit the model: {}", error.what());
+  }
+  return make_binding(*executable, absent, config);
+}
+
+/// Bit `i` of a variant's index says whether its requests give input `optional[i]`.
+CompiledModel make_model(std::vector<Binding> variants, std::vector<std::size_t> optional) {
+  std::string obstacle;
+  for (const Binding& variant : variants) {
+    if (obstacle.empty()) obstacle = variant.obstacle();
+  }
+  auto run = [variants = std::move(variants), optional = std::move(optional)](
+                 const Tensors& inputs, const RunOptions& options) {
+    std::size_t index = 0;
+    for (std::size_t i = 0; i < optional.size(); ++i) {
+      if (inputs[optional[i]]) index |= std::size_t{1} << i;
+    }
+    return variants[index](inputs, options);
+  };
+  return {std::make_shared<CompiledBackend>(std::move(run)), std::move(obstacle)};
+}
+
+Completion completion_for(const LoaderOptions& options) {
+  return {.max_batch_size = options.max_batch_size, .max_queue_size = options.max_queue_size};
+}
+
+}  // namespace
+
+CompiledModel open_compiled_model(const fs::path& path, const LoaderOptions& options,
+                                  Config& config) {
+  if (config->model_transaction_policy().decoupled()) {
+    config.refuse("model_transaction_policy",
+                  "is decoupled, but a compiled model gives each request one response");
+  }
+  ModelFile file(path, options);
+  const bool declares_inputs = !config->input().empty();
+  if (is_partial(config)) {
+    if (!options.complete_configs) {
+      config.fail(declares_inputs ? "output" : "input", "is missing, and auto-completion is off");
+    }
+    complete_from(file.general(), completion_for(options), config);
+  }
+  if (!declares_inputs) return make_model({make_binding(file.general(), {}, config)}, {});
+
+  std::vector<std::size_t> optional;
+  for (int i = 0; i < config->input_size(); ++i) {
+    if (config->input(i).optional()) optional.push_back(i);
+  }
+  if (optional.size() > kMostOptionalInputs) {
+    config.refuse("input.optional",
+                  fmt::format("is set on {} inputs, and the most is {}, since each choice of them "
+                              "is compiled",
+                              optional.size(), kMostOptionalInputs));
+  }
+  std::vector<Binding> variants;
+  for (std::size_t index = 0; index < std::size_t{1} << optional.size(); ++index) {
+    Names absent;
+    for (std::size_t i = 0; i < optional.size(); ++i) {
+      if ((index >> i & 1) == 0) absent.insert(config->input(static_cast<int>(optional[i])).name());
+    }
+    variants.push_back(bind_specialised(file, absent, config));
+  }
+  return make_model(std::move(variants), std::move(optional));
+}
+
+CompiledModel adopt_executable(const Executable& executable, const LoaderOptions& options,
+                               Config& config) {
+  Completion completion = completion_for(options);
+  completion.pads_empty_dims = false;
+  complete_from(executable, completion, config);
+  return make_model({Binding(config, executable, {})}, {});
+}
+
+Executable load_private_copy(const fs::path& path, const LoadOptions& options) {
   // Without O_NONBLOCK, a named pipe would block before it could be refused.
   File original(path, O_RDONLY | O_NONBLOCK);
   if (!S_ISREG(original.status().st_mode)) {
@@ -22,21 +199,6 @@ Executable load_private_copy(const std::filesystem::path& path, const LoadOption
   std::vector<std::byte> buffer(1 << 20);
   while (const std::size_t size = original.read(buffer)) copy.write(std::span(buffer).first(size));
   return ExecutableOpener::open(copy, options, /*from_cache=*/true);
-}
-
-std::shared_ptr<const Model> make_compiled_model(std::string name, const Executable& executable,
-                                                 QueuePolicy policy, Executor& executor) {
-  Model model{
-      .name = std::move(name), .inputs = executable.inputs(), .outputs = executable.outputs()};
-  if (!executable.rows_independent()) {
-    policy.max_batch_size = 0;
-    model.batching_obstacle = executable.batching_obstacle();
-  }
-  model.policy = policy;
-  model.scheduler = std::make_shared<DynamicBatcher>(
-      std::make_unique<CompiledBackend>(std::bind_front(&Executable::run, executable)), policy,
-      executor);
-  return std::make_shared<const Model>(std::move(model));
 }
 
 }  // namespace ingot::server

@@ -50,7 +50,8 @@ struct ModelFolder {
   std::optional<std::string> config_json;
 };
 
-/// The models that must be served before this one loads: an ensemble's steps.
+/// The models that must be served before this one loads: an ensemble's steps. None if the
+/// configuration cannot be read, which load_folder() reports.
 std::vector<std::string> dependencies_of(const ModelFolder& folder);
 
 /// Every version that the policy serves, warmed up. Logs a warning for each field that has no

@@ -1,0 +1,47 @@
+// Filling in what a configuration leaves out.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+
+#include "ingot/executable.h"
+#include "server/config/config.h"
+
+namespace ingot::server {
+
+/// Settles `backend`, `platform` and `default_model_filename` from each other and from the files.
+/// Not for an ensemble.
+void complete_backend(Config& config, const std::filesystem::path& version_folder);
+/// Whether the backend is one whose models are executables.
+bool is_compiled(const Config& config);
+
+/// Whether the inputs or the outputs are left out.
+bool is_partial(const Config& config);
+/// Whether a partial configuration leaves max_batch_size to the server.
+bool leaves_batch_size(const Config& config);
+
+struct Completion {
+  std::int64_t max_batch_size = 0;
+  std::int64_t max_queue_size = 0;
+  /// Whether a tensor with no axis but the batch's gets one of size 1, as under Triton, whose dims
+  /// cannot be empty.
+  bool pads_empty_dims = true;
+};
+
+/// Completes a partial configuration: its tensors, its batch size and its scheduler.
+void complete_from(const Executable& executable, const Completion& completion, Config& config);
+/// Gives the missing `reshape` to each scalar of a model without a batch axis that has dims of 1.
+void complete_scalars(const Executable& executable, Config& config);
+/// Whether a tensor so declared could be such a scalar.
+bool may_be_scalar(const Config& config, const auto& tensor) {
+  return config->max_batch_size() == 0 && !tensor.has_reshape() &&
+         std::ranges::all_of(tensor.dims(), [](std::int64_t size) { return size == 1; });
+}
+
+/// The configuration as clients are told it, with the defaults that apply written out.
+inference::ModelConfig with_defaults(const Config& config);
+/// How many instances serve a model's sequences.
+std::int64_t instance_count(const Config& config);
+
+}  // namespace ingot::server

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ingot/executable.h"
+#include "server/config/config.h"
+#include "server/config/signature.h"
+#include "server/request.h"
+
+namespace ingot::server {
+
+/// Calls an executable with tensors as a configuration numbers them. Thread-safe.
+class Binding {
+ public:
+  /// For requests that leave out the inputs in `absent`. Throws if the configuration does not fit
+  /// the executable. It may leave out outputs.
+  Binding(const Config& config, Executable executable, const std::set<std::string>& absent);
+
+  /// As CompiledBackend::Run.
+  std::vector<Tensor> operator()(const Tensors& inputs, const RunOptions& options) const;
+
+  /// Why requests cannot be joined; empty if they can.
+  [[nodiscard]] std::string obstacle() const;
+
+ private:
+  /// Where one of the executable's inputs comes from.
+  struct Input {
+    /// As in Request::inputs.
+    std::size_t source = 0;
+    bool flattened = false;
+    /// If set, the input describes the source instead of being it.
+    std::optional<inference::BatchInput::Kind> description;
+  };
+
+  /// Where one of the configuration's outputs comes from.
+  struct Output {
+    std::size_t result = 0;
+    TensorSpec declared;
+    /// For a batch output, the input whose shape it takes.
+    std::optional<std::size_t> shape_source;
+  };
+
+  void bind_inputs(const Config& config, const Signature& signature,
+                   const std::set<std::string>& absent);
+  void bind_outputs(const Config& config, const Signature& signature);
+
+  Executable executable_;
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+  bool ragged_ = false;
+  /// Whether the outputs are just the executable's results.
+  bool passes_results_on_ = false;
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,304 @@
+#include "server/repository/loader.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/fail.h"
+#include "server/backends/identity_backend.h"
+#include "server/config/complete.h"
+#include "server/config/model_files.h"
+#include "server/config/parse.h"
+#include "server/config/policies.h"
+#include "server/config/print.h"
+#include "server/config/support.h"
+#include "server/config/validate.h"
+#include "server/observability/statistics.h"
+#include "server/repository/compiled_model.h"
+#include "server/repository/reshape.h"
+#include "server/repository/warm_up.h"
+#include "server/scheduling/dynamic_batcher.h"
+
+namespace ingot::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+Config empty_config(const std::string& name) {
+  return {{}, {.name = fmt::format("model '{}'", name)}};
+}
+
+/// Nothing if the model has none.
+std::optional<Config> read_config(const ModelFolder& folder) {
+  if (folder.config_json) {
+    return parse_config_json(*folder.config_json,
+                             fmt::format("the JSON configuration of '{}'", folder.name));
+  }
+  const fs::path path = folder.path / "config.pbtxt";
+  // A link that leads nowhere is a configuration that cannot be read.
+  if (std::error_code ignored;
+      fs::symlink_status(path, ignored).type() == fs::file_type::not_found) {
+    return {};
+  }
+  return parse_config_text(read_text(path), path);
+}
+
+/// Makes one version of a model.
+class VersionLoader {
+ public:
+  VersionLoader(Config config, fs::path model_folder, std::int64_t version,
+                const LoadContext& context)
+      : config_(std::move(config)),
+        model_folder_(std::move(model_folder)),
+        version_folder_(model_folder_ / std::to_string(version)),
+        context_(context) {
+    model_->version = version;
+  }
+
+  std::shared_ptr<const Model> load() && {
+    if (config_->has_ensemble_scheduling()) {
+      inherit_decoupling();
+      describe();
+      schedule_ensemble();
+      return finish();
+    }
+    complete_backend(config_, version_folder_);
+    if (!is_compiled(config_)) return serve(find_backend());
+    chooses_batch_size_ = leaves_batch_size(config_);
+    const fs::path file =
+        resolve_file(config_, "default_model_filename", model_folder_, version_folder_.filename(),
+                     config_->default_model_filename());
+    return serve(open_compiled_model(file, context_.options, config_));
+  }
+
+  std::shared_ptr<const Model> adopt(const Executable& executable) && {
+    chooses_batch_size_ = true;
+    auto model = serve(adopt_executable(executable, context_.options, config_));
+    // These have the names of the free axes too, for messages.
+    model_->inputs = executable.inputs();
+    model_->outputs = executable.outputs();
+    return model;
+  }
+
+ private:
+  [[nodiscard]] BackendLoader find_backend() const {
+    auto backends = context_.options.backends;
+    backends.emplace("identity", load_identity_backend);
+    const auto found = backends.find(config_->backend());
+    if (found == backends.end()) {
+      config_.refuse("backend",
+                     fmt::format("is '{}', which Ingot does not have. Export the model to ONNX, or "
+                                 "use one of: onnxruntime, ingot, {}",
+                                 config_->backend(), fmt::join(std::views::keys(backends), ", ")));
+    }
+    return found->second;
+  }
+
+  std::shared_ptr<const Model> serve(const CompiledModel& compiled) {
+    obstacle_ = compiled.obstacle;
+    if (!obstacle_.empty() && config_->max_batch_size() > 1) {
+      config_.warn("max_batch_size", fmt::format("is {}, but each request will run alone: {}",
+                                                 config_->max_batch_size(), obstacle_));
+    }
+    return serve([&](const BackendSetup&) { return compiled.backend; });
+  }
+
+  std::shared_ptr<const Model> serve(const BackendLoader& load_backend) {
+    describe();
+    if (config_->has_sequence_batching()) {
+      schedule_sequences(load_backend);
+    } else {
+      schedule_batches(load_backend);
+    }
+    return finish();
+  }
+
+  /// As under Triton, an ensemble need not say so itself.
+  void inherit_decoupling() {
+    for (const auto& step : config_->ensemble_scheduling().step()) {
+      const Models versions = context_.repository.versions(step.model_name());
+      if (std::ranges::any_of(versions, &Model::decoupled)) {
+        config_.edit().mutable_model_transaction_policy()->set_decoupled(true);
+      }
+    }
+  }
+
+  /// Fills in all of the model but its scheduler and summary.
+  void describe() {
+    if (!is_compiled(config_)) {
+      if (!config_->batch_input().empty()) config_.refuse("batch_input", kOnlyCompiled);
+      if (!config_->batch_output().empty()) config_.refuse("batch_output", kOnlyCompiled);
+    }
+    Signature signature = client_signature(config_);
+    behind_reshapes_ = backend_signature(config_);
+    Model& model = *model_;
+    model.name = config_->name();
+    model.platform = config_->platform().empty() ? config_->backend() : config_->platform();
+    model.inputs = std::move(signature.inputs);
+    model.outputs = std::move(signature.outputs);
+    model.labels = read_labels(config_, model_folder_);
+    model.max_batch_size = config_->max_batch_size();
+    model.decoupled = config_->model_transaction_policy().decoupled();
+    model.config_message = with_defaults(config_).SerializeAsString();
+    model.config_json = config_to_json(model.config_message);
+
+    const Models served = context_.repository.versions(model.name);
+    const auto earlier = std::ranges::find(served, model.version, &Model::version);
+    model.statistics =
+        earlier != served.end() ? (*earlier)->statistics : std::make_shared<Statistics>();
+  }
+
+  /// Warmed up.
+  std::vector<std::shared_ptr<Backend>> load_instances(const BackendLoader& load_backend,
+                                                       bool joins) {
+    std::vector<std::shared_ptr<Backend>> instances;
+    for (std::int64_t left = instance_count(config_); left > 0; --left) {
+      std::map<std::string, std::string> parameters;
+      for (const auto& [key, value] : config_->parameters()) parameters[key] = value.string_value();
+      auto backend = load_backend({*model_, behind_reshapes_.inputs, behind_reshapes_.outputs,
+                                   parameters, version_folder_});
+      for (const std::string& key : std::views::keys(parameters)) warn_of_parameter(key);
+      if (instances.empty() || backend != instances.back()) {
+        warm_up(*backend,
+                {config_, model_folder_, *model_, joins, context_.options.compile_settings});
+      }
+      instances.push_back(std::move(backend));
+    }
+    return instances;
+  }
+
+  void warn_of_parameter(const std::string& key) const {
+    config_.warn(element_of("parameters", key), "has no effect in Ingot");
+  }
+
+  void schedule_batches(const BackendLoader& load_backend) {
+    BatchPolicy policy = batch_policy(config_, obstacle_.empty());
+    policy.max_queue_size = context_.options.max_queue_size;
+    const bool joins = policy.max_batch_size > 0;
+    model_->splits_requests = joins && chooses_batch_size_;
+    model_->summary = describe_batches(policy.max_batch_size);
+    model_->scheduler = make_dynamic_batcher(load_instances(load_backend, joins).front(),
+                                             std::move(policy), context_.executor);
+  }
+
+  void schedule_sequences(const BackendLoader& load_backend) {
+    SequencePolicy policy = sequence_policy(config_, obstacle_.empty(), model_folder_);
+    policy.max_queue_size = context_.options.max_queue_size;
+    model_->summary = fmt::format(
+        "sequences, {} at a time; {}", instance_count(config_) * policy.sequences_per_instance,
+        describe_batches(obstacle_.empty() ? config_->max_batch_size() : 0));
+    auto instances = load_instances(load_backend, policy.max_batch_size > 1);
+    model_->scheduler =
+        make_sequence_batcher(std::move(instances), std::move(policy), context_.executor);
+  }
+
+  void schedule_ensemble() {
+    for (const auto& parameter : config_->parameters()) warn_of_parameter(parameter.first);
+    EnsemblePolicy policy = ensemble_policy(config_);
+    policy.max_queue_size = context_.options.max_queue_size;
+    model_->summary = fmt::format(
+        "an ensemble of {}",
+        fmt::join(std::views::transform(policy.steps, &EnsembleStep::model_name), ", "));
+    Model inner = *model_;
+    inner.inputs = behind_reshapes_.inputs;
+    inner.outputs = behind_reshapes_.outputs;
+    model_->scheduler = make_ensemble(inner, policy, context_.repository, context_.executor);
+  }
+
+  [[nodiscard]] std::string describe_batches(std::int64_t rows) const {
+    if (rows > 0) return fmt::format("batches of up to {} rows", rows);
+    const bool has_batch_axis = config_->max_batch_size() > 0;
+    if (!has_batch_axis && !chooses_batch_size_) return "not batched: max_batch_size is 0";
+    if (!obstacle_.empty()) return "not batched: " + obstacle_;
+    if (has_batch_axis) return "not batched: the configuration has no dynamic_batching";
+    return context_.options.max_batch_size == 0 ? "not batched: --max-batch-size is 0"
+                                                : "not batched: dims include the leading axis";
+  }
+
+  /// Every executable is deterministic, as the compiler has no random operator.
+  [[nodiscard]] bool uses_cache() const {
+    if (!config_->response_cache().enable()) return false;
+    if (config_->has_ensemble_scheduling()) {
+      config_.warn(
+          "response_cache",
+          "has no effect on an ensemble, whose steps may be reloaded or have state. Enable "
+          "it for their models");
+      return false;
+    }
+    if (context_.cache == nullptr) {
+      config_.warn("response_cache", "has no effect without --cache-config local,size=BYTES");
+    }
+    return context_.cache != nullptr;
+  }
+
+  std::shared_ptr<const Model> finish() {
+    Model& model = *model_;
+    model.scheduler = with_reshapes(std::move(model.scheduler), model, behind_reshapes_.inputs,
+                                    behind_reshapes_.outputs);
+    if (uses_cache()) {
+      model.scheduler = context_.cache->in_front_of(std::move(model.scheduler));
+      model.summary += "; responses are cached";
+    }
+    return model_;
+  }
+
+  static constexpr std::string_view kOnlyCompiled = "is supported only for a compiled model";
+
+  Config config_;
+  const fs::path model_folder_;
+  const fs::path version_folder_;
+  const LoadContext& context_;
+  const std::shared_ptr<Model> model_ = std::make_shared<Model>();
+  Signature behind_reshapes_;
+  /// Whether max_batch_size is the server's choice, and so no limit on a request.
+  bool chooses_batch_size_ = false;
+  /// Why requests cannot be joined; empty if they can.
+  std::string obstacle_;
+};
+
+}  // namespace
+
+std::vector<std::string> dependencies_of(const ModelFolder& folder) {
+  std::set<std::string> names;
+  try {
+    const Config config = read_config(folder).value_or(empty_config(folder.name));
+    for (const auto& step : config->ensemble_scheduling().step()) names.insert(step.model_name());
+  } catch (const Error&) {
+    return {};
+  }
+  names.erase("");
+  return {names.begin(), names.end()};
+}
+
+Models load_folder(const ModelFolder& folder, const LoadContext& context) {
+  std::optional<Config> given = read_config(folder);
+  if (!given && !context.options.complete_configs) {
+    fail(Code::kNotFound, "'{}' has no config.pbtxt, and auto-completion is off",
+         folder.path.string());
+  }
+  Config config = std::move(given).value_or(empty_config(folder.name));
+  if (!config->name().empty() && config->name() != folder.name) {
+    config.fail("name", "is '{}', but the model's folder is '{}'. Make them equal, or leave it out",
+                config->name(), folder.name);
+  }
+  config.edit().set_name(folder.name);
+  validate(config);
+  check_support(config);
+
+  const std::vector<std::int64_t> versions = versions_to_serve(config, folder.path);
+  Models models(versions.size());
+  std::ranges::transform(versions, models.begin(), [&](std::int64_t version) {
+    return VersionLoader(config, folder.path, version, context).load();
+  });
+  return models;
+}
+
+std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
+                                             const LoadContext& context) {
+  Config config = empty_config(name);
+  config.edit().set_name(std::move(name));
+  config.edit().set_platform("ingot");
+  config.edit().set_backend("ingot");
+  return VersionLoader(std::move(config), {}, 1, context).adopt(executable);
+}
+
+}  // namespace ingot::server
