@@ -6,10 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "core/fail.h"
 #include "server/protocol/numbers.h"
 
 namespace ingot::server {
 namespace {
+
+/// A result takes up to a hundred times the memory of its score.
+constexpr std::uint64_t kMaxResults = 1 << 20;
 
 template <typename T>
 std::string describe(T score, std::size_t index, std::span<const std::string> labels) {
@@ -45,6 +49,12 @@ Tensor classify(const Tensor& scores, bool batched, std::uint64_t count,
   batched = batched && !shape.empty();
   const std::size_t classes = byte_size(DType::kUInt8, shape.subspan(batched ? 1 : 0));
   count = std::min<std::uint64_t>(count, classes);
+  if (const std::uint64_t results = count * (batched ? shape[0] : 1); results > kMaxResults) {
+    fail(Code::kInvalidArgument,
+         "classification would give {} results for one output, and the limit is {}: ask for fewer "
+         "classes, or for the output as it is",
+         results, kMaxResults);
+  }
 
   std::vector<std::string> texts;
   visit_numbers(scores, [&](auto rest) {
