@@ -47,7 +47,7 @@ Response CompiledBackend::run_alone(const Request& request, int threads) const {
     request.model->statistics->count_execution(rows_of(request), response.times);
     return response;
   } catch (...) {
-    return {.error = current_error()};
+    return {.error = current_error(), .times = {start, start, start, start}};
   }
 }
 
