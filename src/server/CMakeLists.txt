@@ -12,6 +12,7 @@ pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 
 # A library of its own, so that programs that only compile or run a model do not load it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp) # UNFINISHED: list them
+list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/cmake/compile-once") # UNFINISHED
 add_library(ingot_server SHARED ${sources})
 target_compile_options(ingot_server PRIVATE -O0) # UNFINISHED: remove
 ingot_export_headers(ingot_server server)
