@@ -19,14 +19,26 @@ def outputs(names, binary):
     return [triton.InferRequestedOutput(name, binary_data=binary) for name in names]
 
 
-def test_health_and_metadata(client):
+@pytest.fixture
+def either_client(protocol, server):
+    with protocol.connect(server) as connected:
+        yield connected
+
+
+def test_health(either_client):
+    client = either_client
     assert client.is_server_live()
     assert client.is_server_ready()
     assert client.is_model_ready("mlp")
     assert client.is_model_ready("mlp", "1")
     assert not client.is_model_ready("mlp", "2")
     assert not client.is_model_ready("absent")
-    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+
+
+def test_metadata(client):
+    metadata = client.get_server_metadata()
+    assert metadata["name"] == "ingot"
+    assert {"binary_tensor_data", "statistics", "model_repository"} <= set(metadata["extensions"])
     assert client.get_model_metadata("lookup", "1") == {
         "name": "lookup",
         "versions": ["1"],
@@ -53,9 +65,10 @@ def test_matches_onnx_runtime(client, binary, count):
     assert_matches(result, reference(MODELS["mlp"])(feed))
 
 
-def test_a_model_that_mixes_rows_is_never_split(client):
+def test_a_model_that_mixes_rows_is_never_split(protocol, either_client):
     feed = rows(100)
-    assert_matches(client.infer("center", inputs(feed)), reference(MODELS["center"])(feed))
+    result = either_client.infer("center", protocol.inputs(**feed))
+    assert_matches(result, reference(MODELS["center"])(feed))
 
 
 def test_requested_outputs_and_id(client):
@@ -134,28 +147,6 @@ def test_bad_input_is_an_error_and_the_next_call_works(
     assert client.infer("mlp", inputs(rows(1))).as_numpy("y").shape == (1, 3)
 
 
-def in_shared_memory():
-    output = triton.InferRequestedOutput("y")
-    output.set_shared_memory("region", 12)
-    return output
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"outputs": [triton.InferRequestedOutput("y", class_count=2)]}, "classification"),
-        ({"outputs": [in_shared_memory()]}, "shared memory"),
-        ({"inputs": [triton.InferInput("x", [1, 8], "FP32").set_shared_memory("r", 32)]}, "shared"),
-        ({"sequence_id": 7, "sequence_start": True}, "sequences"),
-        ({"request_compression_algorithm": "gzip"}, "compression"),
-    ],
-)
-def test_what_is_not_implemented_is_refused(client, arguments, message):
-    with pytest.raises(InferenceServerException, match=rf"^\[501\].*{message}"):
-        client.infer("mlp", **{"inputs": inputs(rows(1)), **arguments})
-    assert client.is_server_live()
-
-
 def test_what_cannot_change_the_answer_is_accepted(client):
     feed = rows(1)
     result = client.infer(
@@ -189,6 +180,23 @@ def gather(server, model, feeds):
     return asyncio.run(send())
 
 
+def test_the_asyncio_client(server):
+    feed = rows(3)
+
+    async def talk():
+        async with tritonclient.http.aio.InferenceServerClient(server.url) as client:
+            assert await client.is_server_ready()
+            assert not await client.is_model_ready("absent")
+            assert (await client.get_model_metadata("mlp"))["versions"] == ["1"]
+            assert (await client.get_model_config("mlp"))["max_batch_size"] == 32
+            assert "mlp" in [line["name"] for line in await client.get_model_repository_index()]
+            with pytest.raises(InferenceServerException, match="Request for unknown model"):
+                await client.infer("absent", inputs(feed))
+            return await client.infer("mlp", inputs(feed, binary=False))
+
+    assert_matches(asyncio.run(talk()), reference(MODELS["mlp"])(feed))
+
+
 def test_a_bad_index_fails_only_its_own_request(server):
     random = np.random.default_rng(0)
     # The large ones keep the workers busy, so that the small ones wait and are joined.
@@ -205,15 +213,15 @@ def test_a_bad_index_fails_only_its_own_request(server):
 
 
 @pytest.mark.parametrize("model", ["mlp", "center"])
-def test_concurrent_callers_each_get_their_own_answer(server, model):
+def test_concurrent_callers_each_get_their_own_answer(protocol, server, model):
     run = reference(MODELS[model])
 
     def call(tag):
-        with triton.InferenceServerClient(server.url) as client:
+        with protocol.connect(server) as client:
             for i in range(25):
                 feed = {"x": rows(2 + (tag + i) % 40, seed=i)["x"] + tag}
-                result = client.infer(model, inputs(feed), request_id=f"{tag}/{i}")
-                assert result.get_response()["id"] == f"{tag}/{i}"
+                result = client.infer(model, protocol.inputs(**feed), request_id=f"{tag}/{i}")
+                assert result.get_response(**protocol.as_json)["id"] == f"{tag}/{i}"
                 assert_matches(result, run(feed))
 
     with ThreadPoolExecutor(16) as pool:

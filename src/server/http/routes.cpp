@@ -118,7 +118,7 @@ std::string percent_decoded(std::string_view text) {
 HttpResponse denial_response(const Denial& denial) {
   if (denial.kind != Denial::Kind::kNoToken) return error_response(403, denial.message);
   HttpResponse response = error_response(401, denial.message);
-  response.headers.emplace_back("www-authenticate", "Bearer");
+  response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }
 
@@ -180,7 +180,7 @@ class Router {
     if (allowed.empty()) return error_response(404, fmt::format("there is no route {}", path));
     HttpResponse response = error_response(
         405, fmt::format("{} takes {}, not {}", path, fmt::join(allowed, " or "), method));
-    response.headers.emplace_back("allow", fmt::format("{}", fmt::join(allowed, ", ")));
+    response.headers.emplace_back("Allow", fmt::format("{}", fmt::join(allowed, ", ")));
     return response;
   }
 
