@@ -41,7 +41,7 @@ class Ensemble final : public Scheduler, public std::enable_shared_from_this<Ens
           Code::kUnavailable,
           fmt::format("Exceeds maximum queue size: the ensemble '{}' takes at most {} rows at a "
                       "time. Try again later, or raise --max-queue-size",
-                      context_.plan.name, context_.max_queue_size)));
+                      context_.plan.signature.name, context_.max_queue_size)));
     }
     if (!sequence) return run->begin(nullptr);
     line_up(sequence->id, run);

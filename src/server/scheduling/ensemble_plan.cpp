@@ -47,7 +47,12 @@ bool leads_to(const Model& model, const std::string& target, const Repository& r
 class Planner {
  public:
   Planner(const Model& ensemble, const Repository& repository)
-      : ensemble_(ensemble), repository_(repository), plan_{.name = ensemble.name} {}
+      : ensemble_(ensemble),
+        repository_(repository),
+        plan_{.signature = {.name = ensemble.name,
+                            .outputs = ensemble.outputs,
+                            .max_batch_size = ensemble.max_batch_size,
+                            .decoupled = ensemble.decoupled}} {}
 
   EnsemblePlan plan(const std::vector<EnsembleStep>& configured) && {
     if (configured.empty()) fail(Code::kInvalidArgument, "ensemble_scheduling has no step");
@@ -233,11 +238,11 @@ class Planner {
 std::shared_ptr<const Model> EnsemblePlan::model_of(
     const Step& step, const Repository& repository,
     const std::optional<SequenceStep>& sequence) const {
-  if (step.model_name != name) {
+  if (step.model_name != signature.name) {
     std::shared_ptr<const Model> model =
         repository.find(step.model_name, step.model_version, [&] { return sequence; });
     std::set<std::string> seen;
-    if (!leads_to(*model, name, repository, seen)) return model;
+    if (!leads_to(*model, signature.name, repository, seen)) return model;
   }
   fail(Code::kInvalidArgument, "{} leads back to the ensemble, which cannot contain itself",
        step.label);

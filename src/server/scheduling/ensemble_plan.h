@@ -34,7 +34,8 @@ struct EnsemblePlan {
     std::vector<std::size_t> consumers;
   };
 
-  std::string name;
+  /// The ensemble as its steps see it, which a reshape sets apart from a request's model.
+  Model signature;
   /// The ensemble's inputs come first.
   std::vector<Value> tensors;
   /// For each of the ensemble's outputs, its tensor.

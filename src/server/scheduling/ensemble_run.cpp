@@ -55,7 +55,7 @@ void EnsembleRun::fail_once(const Error& error, const EnsemblePlan::Step* step) 
   unstarted_.reset();
   // Steps that are still at work keep the rows counted.
   if (calls_ == 0) rows_.reset();
-  job_.fail(in_ensemble(plan_.name, error, step));
+  job_.fail(in_ensemble(plan_.signature.name, error, step));
 }
 
 void EnsembleRun::start() {
@@ -221,7 +221,7 @@ void EnsembleRun::send_streamed_responses() {
 }
 
 Response EnsembleRun::response_from(const Frame& frame) const {
-  const Model& model = *job_.request().model;
+  const Model& model = plan_.signature;
   Response response{.times = times_until_now()};
   response.outputs.reserve(job_.request().outputs.size());
   for (const std::size_t index : job_.request().outputs) {
