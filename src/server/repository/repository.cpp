@@ -50,9 +50,12 @@ std::shared_ptr<const Model> Repository::find(std::string_view name, std::string
   if (const Models replaced = replaced_with_sequences(name, version); !replaced.empty()) {
     const std::optional<SequenceStep> step = sequence();
     // An identifier that has started again on the current model belongs to that.
-    if (step && !step->start && !(current && current->scheduler->holds(step->id))) {
+    if (step && !(current && current->scheduler->holds(step->id))) {
       for (const std::shared_ptr<const Model>& model : replaced) {
-        if (model->scheduler->holds(step->id)) return model;
+        // A start must not overtake the requests that an ensemble still has for its steps.
+        const bool moves = step->start && model->platform != "ensemble";
+        if (moves) model->scheduler->abandon(step->id);
+        if (!moves && model->scheduler->holds(step->id)) return model;
       }
     }
   }
