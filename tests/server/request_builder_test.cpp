@@ -31,14 +31,13 @@ std::span<const std::byte> bytes_of(std::string_view text) {
 
 /// A model with one required input, "x", and optional ones of other kinds.
 Model model_with(std::int64_t max_batch_size) {
-  Model model{
-      .name = "m",
-      .inputs = {spec("x", DType::kUInt8, {-1}), spec("text", DType::kBytes, {-1}),
-                 spec("flags", DType::kBool, {-1})},
-      .outputs = {spec("y", DType::kUInt8, {-1}), spec("z", DType::kUInt8, {-1}),
-                  spec("words", DType::kBytes, {-1})},
-      .labels = {{}, {"zero", "one"}, {}},
-      .max_batch_size = max_batch_size};
+  Model model{.name = "m",
+              .inputs = {spec("x", DType::kUInt8, {-1}), spec("text", DType::kBytes, {-1}),
+                         spec("flags", DType::kBool, {-1})},
+              .outputs = {spec("y", DType::kUInt8, {-1}), spec("z", DType::kUInt8, {-1}),
+                          spec("words", DType::kBytes, {-1})},
+              .labels = {{}, {"zero", "one"}, {}},
+              .max_batch_size = max_batch_size};
   model.inputs[1].optional = model.inputs[2].optional = true;
   return model;
 }
@@ -82,7 +81,8 @@ class Building : public testing::Test {
 
 TEST_F(Building, NeedsOnlyTheRequiredInputs) {
   const Request request = finish(begin()).request;
-  EXPECT_THAT(request.inputs, ElementsAre(testing::IsTrue(), testing::IsFalse(), testing::IsFalse()));
+  EXPECT_THAT(request.inputs,
+              ElementsAre(testing::IsTrue(), testing::IsFalse(), testing::IsFalse()));
   EXPECT_THAT(request.outputs, ElementsAre(0, 1, 2));
   EXPECT_REFUSED(begin().finish(), "expected 1 inputs, got 0; missing 'x'");
 
@@ -134,7 +134,8 @@ TEST_F(Building, KeepsReservedParametersFromTheModel) {
                                            {"priority", std::uint64_t{2}},
                                            {"timeout", kHuge},
                                            {"mine", 0.5}});
-  EXPECT_THAT(request.sequence, testing::Optional(testing::FieldsAre(SequenceId("s"), false, true)));
+  EXPECT_THAT(request.sequence,
+              testing::Optional(testing::FieldsAre(SequenceId("s"), false, true)));
   EXPECT_EQ(request.priority, 2);
   EXPECT_EQ(request.timeout, std::chrono::microseconds::max());
   EXPECT_THAT(request.parameters, ElementsAre(Pair("mine", Parameter(0.5))));

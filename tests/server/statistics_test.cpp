@@ -104,8 +104,9 @@ TEST(Infer, AnswersOnceIfTheSchedulerThrows) {
     [[nodiscard]] std::size_t waiting() const override { return 0; }
   };
   std::vector<bool> failed;
-  infer({.model = with_scheduler({}, std::make_shared<Throwing>())},
-        [&](const Request&, const Response& answer) { failed.push_back(answer.error.has_value()); });
+  infer(
+      {.model = with_scheduler({}, std::make_shared<Throwing>())},
+      [&](const Request&, const Response& answer) { failed.push_back(answer.error.has_value()); });
   EXPECT_THAT(failed, ElementsAre(true));
 }
 

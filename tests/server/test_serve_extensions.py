@@ -130,7 +130,10 @@ def test_classification_of_strings_is_refused(protocol, client):
 
 def test_shared_memory_is_off_by_default(protocol, tmp_path):
     write_model(tmp_path, "pair", PAIR.replace('label_filename: "labels.txt"', ""))
-    with serving.serve("--model-repository", tmp_path) as server, protocol.connect(server) as client:
+    with (
+        serving.serve("--model-repository", tmp_path) as server,
+        protocol.connect(server) as client,
+    ):
         with pytest.raises(InferenceServerException, match="--allow-client-shm=true"):
             client.register_system_shared_memory("r", "/absent", 4)
         with pytest.raises(InferenceServerException, match="--allow-client-shm=true"):
@@ -158,7 +161,7 @@ def test_tensors_travel_through_tritonclients_own_regions(protocol, client, key)
         shared_memory.destroy_shared_memory_region(handle)
     np.testing.assert_array_equal(scores, SCORES)
     np.testing.assert_array_equal(texts, words)
-    described = result.get_output("OUTPUT0", **protocol.as_json)
+    described = result.get_response(**protocol.as_json)["outputs"][0]
     assert list(map(int, described.pop("shape"))) == [2, 4]
     assert described == {"name": "OUTPUT0", "datatype": "FP32"}
 

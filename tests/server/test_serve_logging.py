@@ -84,7 +84,7 @@ def test_json_lines_hold_any_message(tmp_path):
     flags = [*repository_flags(tmp_path), "--log-format=json", "--log-file", file]
     environment = os.environ | {"INGOT_LOG_LEVEL": "debug", "TZ": "XXX-9"}
     # The warning about this flag quotes a byte that is no UTF-8.
-    flags += ["--backend-config", os.fsdecode(b"other,key=\xff")]
+    flags += ["--backend-config", os.fsdecode(b"other,key\xff=1")]
     start = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
     with serving.serve(*flags, env=environment) as server, http.connect(server) as client:
         call(http, client, request_id=FORGERY)
@@ -96,4 +96,4 @@ def test_json_lines_hold_any_message(tmp_path):
         assert list(entry) == ["time", "level", "message"]
         assert start <= datetime.datetime.fromisoformat(entry["time"]) <= end
     assert [entry["level"] for entry in entries if FORGERY in entry["message"]] == ["debug"]
-    assert [entry["level"] for entry in entries if "key=\ufffd" in entry["message"]] == ["warning"]
+    assert [entry["level"] for entry in entries if "key\ufffd" in entry["message"]] == ["warning"]

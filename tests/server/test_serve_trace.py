@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import subprocess
 
 import pytest
 from monitored_models import call, repository_flags
@@ -136,7 +135,9 @@ def test_steps_name_their_ensemble_and_show_their_tensors(protocol, traced, file
 
     whole, *steps = (trace for _, trace in sorted(read(file).items()))
     assert whole["model_name"] == "chain" and "parent_id" not in whole
-    assert [(step["model_name"], step["parent_id"]) for step in steps] == [("echo", whole["id"])] * 2
+    assert [(step["model_name"], step["parent_id"]) for step in steps] == [
+        ("echo", whole["id"])
+    ] * 2
     tensor = {"data": "0,1,2,3", "shape": "2,2", "dtype": "INT32"}
     for trace in [whole, *steps]:
         assert trace["times"] == {}
@@ -179,14 +180,11 @@ def test_tracing_cannot_be_switched_on_without_a_file(protocol, tmp_path):
     ("setting", "words"),
     [
         ("level=TIMESTAMPS", "tracing needs a file"),
-        ("triton,file=absent/trace.json", "cannot write the trace file"),
-        ("triton,file=models", "must be an ordinary file"),
+        ("triton,file={}/absent/trace.json", "cannot write the trace file"),
+        ("triton,file={}", "must be an ordinary file"),
     ],
 )
 def test_a_trace_that_could_not_be_written_fails_the_start(tmp_path, setting, words):
-    command = [serving.INGOT, "serve", "--dry-run", *repository_flags(tmp_path)]
-    ended = subprocess.run(
-        [*command, "--trace-config", setting], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert ended.returncode != 0
-    assert words in ended.stderr
+    flags = [*repository_flags(tmp_path), "--trace-config", setting.format(tmp_path)]
+    with pytest.raises(RuntimeError, match=f"did not start:\n.*{words}"), serving.serve(*flags):
+        pass
