@@ -230,7 +230,7 @@ void Deployment::accept(Round& round, const std::string& name, Attempt attempt,
     record.recipe->replay = {attempt.versions.front()->config_json, overrides.files};
   }
   serve(round, name, attempt.versions, "");
-  // Even if they still fit, their response caches hold answers of the model that was replaced.
+  // They may no longer fit, and must keep nothing that came from the model that was replaced.
   for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
   retry_users_of(round, name);
 }
