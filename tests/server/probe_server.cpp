@@ -54,7 +54,7 @@ class Repeat final : public Backend {
 };
 
 /// Returns its inputs. Each execution first appends its requests' ids to the file `runs`, and then
-/// waits while there is a file `closed`.
+/// waits while there is a file `closed`. Both are in the parameter `folder`, or else the version's.
 class Gated final : public Backend {
  public:
   explicit Gated(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -109,6 +109,10 @@ int main(int argc, char** argv) {
   return ingot::cli::serve(
       argc, argv,
       {{"repeat", [](const BackendSetup&) { return std::make_shared<Repeat>(); }},
-       {"gated", [](const BackendSetup& setup) { return std::make_shared<Gated>(setup.folder); }},
+       {"gated",
+        [](const BackendSetup& setup) {
+          const auto folder = setup.parameters.extract("folder");
+          return std::make_shared<Gated>(folder ? folder.mapped() : setup.folder.string());
+        }},
        {"parameters", [](const BackendSetup&) { return std::make_shared<EchoParameters>(); }}});
 }
