@@ -124,7 +124,10 @@ Dim dim_of(const Extent& extent, const Sizes& sizes, const std::string& input,
 std::vector<Input> collect_inputs(const GraphDef& graph, const CompileOptions& options,
                                   Sizes& sizes) {
   Names initializers;
-  for (const Initializer& initializer : graph.initializers) initializers.insert(initializer.name);
+  for (const Initializer& initializer : graph.initializers) {
+    // An input that is given a shape stays one.
+    if (!options.shapes.contains(initializer.name)) initializers.insert(initializer.name);
+  }
 
   std::vector<Input> inputs;
   for (const InputDef& definition : graph.inputs) {
@@ -153,7 +156,9 @@ Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph
   Names listed;
   for (const InputDef& input : graph.inputs) listed.insert(input.name);
   check_names(options.constants, "constants", "input", listed);
-  for (const Initializer& initializer : graph.initializers) listed.erase(initializer.name);
+  for (const Initializer& initializer : graph.initializers) {
+    if (!options.shapes.contains(initializer.name)) listed.erase(initializer.name);
+  }
   check_names(options.shapes, "shapes", "input", listed);
   for (const auto& [name, size] : options.dims) {
     if (size < 0) fail(Code::kInvalidArgument, "dims: '{}' cannot be {}", name, size);

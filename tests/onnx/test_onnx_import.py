@@ -121,6 +121,8 @@ def test_an_initializer_listed_as_an_input_is_a_constant_that_can_be_replaced():
     assert_same(compile_model(model).run({"x": X})["y"], X * 10)
     replaced = compile_model(model, constants={"w": np.array(0.1)})
     assert_same(replaced.run({"x": X})["y"], X * 0.1)
+    kept = compile_model(model, shapes={"w": []})
+    assert_same(kept.run({"x": X, "w": np.array(3, np.float32)})["y"], X * 3)
 
 
 def test_typed_fields():
