@@ -1,5 +1,7 @@
 #include "server/config/print.h"
 
+#include <google/protobuf/stubs/logging.h>
+
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
@@ -80,11 +82,18 @@ Json to_json(const pb::Message& message) {
 
 }  // namespace
 
-std::string config_to_json(const std::string& serialised) {
-  const auto message = new_reflective_config();
-  if (!message->ParseFromString(serialised)) {
+std::string serialise(const inference::ModelConfig& config) {
+  const pb::LogSilencer silencer;
+  std::string serialised = config.SerializeAsString();
+  if (!inference::ModelConfig().ParseFromString(serialised)) {
     fail(Code::kInvalidArgument, "the name of the model or of a tensor is not UTF-8: rename it");
   }
+  return serialised;
+}
+
+std::string config_to_json(const std::string& serialised) {
+  const auto message = new_reflective_config();
+  message->ParseFromString(serialised);
   return to_json(*message).dump();
 }
 

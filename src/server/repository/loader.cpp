@@ -138,7 +138,7 @@ class VersionLoader {
     model.labels = read_labels(config_, model_folder_);
     model.max_batch_size = config_->max_batch_size();
     model.decoupled = config_->model_transaction_policy().decoupled();
-    model.config_message = with_defaults(config_).SerializeAsString();
+    model.config_message = serialise(with_defaults(config_));
     model.config_json = config_to_json(model.config_message);
 
     const Models served = context_.repository.versions(model.name);
