@@ -273,7 +273,7 @@ TEST_F(Batching, EachPriorityHasItsOwnPolicy) {
 }
 
 TEST_F(Batching, ALongFullQueueIsSearchedForCancelledRequestsOnlyNowAndThen) {
-  model = make_model({.max_queue_size = 1000});
+  model = make_model({.max_queue_size = 1000, .default_queue = {.max_queue_size = 1000}});
   const CancellationToken token;
   for (int tag = 0; tag < 999; ++tag) send_row(tag);
   const Responses& gone = send_row(999, {.cancellation = token});

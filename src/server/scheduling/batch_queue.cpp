@@ -193,7 +193,8 @@ void BatchQueue::count_rows(Entry& entry, std::int64_t change) {
   entry.group->rows += change;
   rows_ += change;
   const std::uint64_t priority = entry.rank.priority;
-  if (queue_policy(policy_, priority).max_queue_size == 0) return;
+  const std::int64_t limit = queue_policy(policy_, priority).max_queue_size;
+  if (limit == 0 || limit >= policy_.max_queue_size) return;
   if ((rows_by_priority_[priority] += change) == 0) rows_by_priority_.erase(priority);
 }
 

@@ -150,7 +150,7 @@ class BatchQueue {
   std::uint64_t arrivals_ = 0;
   std::size_t waiting_ = 0;
   std::int64_t rows_ = 0;
-  /// Only for priorities that have a limit and a request.
+  /// Only for priorities that have a request, and a limit below the overall one.
   std::map<std::uint64_t, std::int64_t> rows_by_priority_;
   Clock::time_point next_sweep_ = kAtOnce;
   /// Kept for its memory.
