@@ -12,6 +12,7 @@
 #include <deque>
 #include <mutex>
 
+#include "engine/file.h"
 #include "server/http/http_server.h"
 #include "server/http/request_body.h"
 #include "server/http/wire.h"
@@ -188,14 +189,18 @@ TEST(RequestBody, MemoryFollowsWhatHasArrivedAndStopsAtTheLimit) {
   EXPECT_EQ(kept.capacity(), kLimit + kBodyPadding);
 }
 
+bool connect(int socket, const FrontEnd& server) {
+  const sockaddr_in address{.sin_family = AF_INET,
+                            .sin_port = htons(server.port()),
+                            .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  return ::connect(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
 /// A blocking connection to a server on loopback.
 class Client {
  public:
   explicit Client(const FrontEnd& server) : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
-    const sockaddr_in address{.sin_family = AF_INET,
-                              .sin_port = htons(server.port()),
-                              .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    EXPECT_EQ(::connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    EXPECT_TRUE(connect(socket_, server));
     const timeval patience{.tv_sec = 60};
     ::setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   }
@@ -444,6 +449,8 @@ TEST_F(Http, DrainingFinishesWhatHasBegun) {
 
   server->drain(Clock::time_point::max());
   EXPECT_EQ(idle.receive(), "");
+  const File late(::socket(AF_INET, SOCK_STREAM, 0), "a socket");
+  EXPECT_FALSE(connect(late.descriptor(), *server));
   caller->respond({.text = "done"});
   EXPECT_THAT(waiting.receive_all(), AllOf(HasSubstr("Connection: close"), EndsWith("done")));
   sending.send("\r\n");

@@ -22,7 +22,7 @@ struct Site {
   ByteBudget& budget;
   /// Empty for plain HTTP.
   const TlsFactory tls;
-  bool loopback = true;
+  const bool loopback;
   /// The open connections. The listener counts them up, and each counts itself down.
   std::atomic<std::size_t> sockets = 0;
   /// Those of them that are within Limits::max_connections.

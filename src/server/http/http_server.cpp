@@ -1,17 +1,18 @@
 #include "server/http/http_server.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <deque>
 #include <exception>
 #include <thread>
-#include <tuple>
 #include <utility>
 
-#include "core/fail.h"
 #include "core/log.h"
 #include "server/http/connection.h"
+#include "server/protocol/port.h"
 
 namespace ingot::server {
 namespace {
@@ -31,36 +32,19 @@ struct Loop {
   std::thread thread;
 };
 
-tcp::endpoint resolve(asio::io_context& context, const ListenOptions& options) {
-  error_code error;
-  const auto results = tcp::resolver(context).resolve(options.host, std::to_string(options.port),
-                                                      tcp::resolver::numeric_service, error);
-  if (error) {
-    fail(Code::kInvalidArgument, "cannot find the host '{}': {}", options.host, error.message());
-  }
-  return results.begin()->endpoint();
-}
-
 class HttpServer final : public FrontEnd {
  public:
   HttpServer(const ListenOptions& options, HttpHandler handler, ByteBudget& budget, int threads,
              std::string_view port_flag)
-      : site_{.handler = std::move(handler),
+      : port_(options.host, options.port, port_flag),
+        site_{.handler = std::move(handler),
               .limits = options.limits,
               .budget = budget,
-              .tls = options.tls ? load_tls(*options.tls) : nullptr},
-        port_flag_(port_flag),
+              .tls = options.tls ? load_tls(*options.tls) : nullptr,
+              .loopback = port_.is_loopback()},
         loops_(threads),
         acceptor_(*loops_[0].context),
-        pause_(*loops_[0].context),
-        endpoint_(resolve(*loops_[0].context, options)) {
-    try {
-      bind();
-    } catch (const boost::system::system_error& error) {
-      fail_to_listen(error.code());
-    }
-    site_.loopback = endpoint_.address().is_loopback();
-  }
+        pause_(*loops_[0].context) {}
 
   ~HttpServer() override {
     drain(Clock::now());
@@ -68,13 +52,8 @@ class HttpServer final : public FrontEnd {
   }
 
   void start() override {
-    try {
-      // Connections inherit this, and so let a restart take the port before they have expired.
-      acceptor_.set_option(tcp::acceptor::reuse_address(true));
-      acceptor_.listen();
-    } catch (const boost::system::system_error& error) {
-      fail_to_listen(error.code());
-    }
+    port_.listen();
+    acceptor_.assign(address().starts_with('[') ? tcp::v6() : tcp::v4(), port_.descriptor());
     accept();
     for (Loop& loop : loops_) loop.thread = std::thread([&loop] { loop.context->run(); });
   }
@@ -105,34 +84,11 @@ class HttpServer final : public FrontEnd {
     }
   }
 
-  [[nodiscard]] std::string address() const override {
-    const std::string host = endpoint_.address().to_string();
-    return endpoint_.address().is_v6() ? fmt::format("[{}]:{}", host, port())
-                                       : fmt::format("{}:{}", host, port());
-  }
-  [[nodiscard]] std::uint16_t port() const override { return endpoint_.port(); }
+  [[nodiscard]] std::string address() const override { return port_.address(); }
+  [[nodiscard]] std::uint16_t port() const override { return port_.number(); }
   [[nodiscard]] bool is_loopback() const override { return site_.loopback; }
 
  private:
-  /// Sockets that all reuse an address can share it until one listens. So this reuses it only where
-  /// the connections of an earlier run are in the way.
-  void bind() {
-    acceptor_.open(endpoint_.protocol());
-    error_code error;
-    if (acceptor_.bind(endpoint_, error)) {
-      acceptor_.set_option(tcp::acceptor::reuse_address(true));
-      acceptor_.bind(endpoint_);
-    }
-    endpoint_ = acceptor_.local_endpoint();
-  }
-
-  [[noreturn]] void fail_to_listen(const error_code& error) const {
-    fail(Code::kUnavailable, "cannot listen on {}: {}. {}", address(), error.message(),
-         error == boost::system::errc::address_not_available
-             ? "Give --host an address of this machine"
-             : fmt::format("Choose another {}, or 0 for a free one", port_flag_));
-  }
-
   void accept() {
     const std::size_t sockets = site_.sockets;
     if (sockets - std::min(sockets, site_.limits.max_connections) >= kMaxSurplus) {
@@ -187,17 +143,17 @@ class HttpServer final : public FrontEnd {
   }
 
   void stop_accepting() {
-    error_code ignored;
-    std::ignore = acceptor_.close(ignored);
+    if (!acceptor_.is_open()) return;
+    // The descriptor is the port's to close.
+    shutdown(acceptor_.release(), SHUT_RDWR);
     pause_.cancel();
   }
 
+  Port port_;
   Site site_;
-  const std::string port_flag_;
   std::deque<Loop> loops_;
   tcp::acceptor acceptor_;
   Timer pause_;
-  tcp::endpoint endpoint_;
   std::size_t accepted_ = 0;
   Clock::time_point next_warning_;
 };
