@@ -19,7 +19,7 @@ struct CompiledModel {
 
 /// Compiles an ONNX model for the shapes in `config`, or loads an .ingot file. Completes `config`
 /// from it, and throws if they disagree.
-CompiledModel open_compiled_model(const std::filesystem::path& file, const LoaderOptions& options,
+CompiledModel open_compiled_model(const std::filesystem::path& path, const LoaderOptions& options,
                                   Config& config);
 
 /// The same for an executable that has no configuration. Clients see its tensors as they are.
