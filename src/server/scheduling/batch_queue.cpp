@@ -195,7 +195,8 @@ void BatchQueue::count_rows(Entry& entry, std::int64_t change) {
   const std::uint64_t priority = entry.rank.priority;
   const std::int64_t limit = queue_policy(policy_, priority).max_queue_size;
   if (limit == 0 || limit >= policy_.max_queue_size) return;
-  if ((rows_by_priority_[priority] += change) == 0) rows_by_priority_.erase(priority);
+  const std::int64_t rows = rows_by_priority_[priority] += change;
+  if (rows == 0) rows_by_priority_.erase(priority);
 }
 
 void BatchQueue::set_expiry(Entry& entry, Clock::time_point timeout_end) {
