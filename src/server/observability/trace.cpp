@@ -174,7 +174,8 @@ class Tracer::State {
 
     auto done = [file = file_, held = quota, per_file = setting(scope, &Scope::log_frequency)](
                     std::string elements) { file->append(std::move(elements), per_file); };
-    if (quota->left > 0 && --quota->left == 0) {
+    if (quota->left > 0) --quota->left;
+    if (quota->left == 0) {
       quota->file_to_rotate = file_;
       quota = std::make_shared<Quota>(0);
     }

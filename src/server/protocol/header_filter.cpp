@@ -1,7 +1,8 @@
 #include "server/protocol/header_filter.h"
 
 #include <re2/re2.h>
-#include <strings.h>
+
+#include <boost/algorithm/string/predicate.hpp>
 
 #include "core/fail.h"
 
@@ -20,12 +21,8 @@ HeaderFilter::HeaderFilter(const std::string& pattern) {
 }
 
 bool HeaderFilter::passes(std::string_view name) const {
-  constexpr std::string_view kSecret = "authorization";
-  if (!pattern_) return false;
-  if (name.size() == kSecret.size() && strncasecmp(name.data(), kSecret.data(), name.size()) == 0) {
-    return false;
-  }
-  return RE2::PartialMatch({name.data(), name.size()}, *pattern_);
+  return pattern_ && RE2::PartialMatch({name.data(), name.size()}, *pattern_) &&
+         !boost::iequals(name, "authorization");
 }
 
 }  // namespace ingot::server
