@@ -11,10 +11,41 @@ pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 
 # A library of its own, so that programs that only compile or run a model do not load it.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp) # UNFINISHED: list them
-list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/cmake/compile-once") # UNFINISHED
-add_library(ingot_server SHARED ${sources})
-target_compile_options(ingot_server PRIVATE -O0) # UNFINISHED: remove
+add_library(ingot_server SHARED infer.cpp request.cpp server.cpp)
+
+function(server_sources folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  target_sources(ingot_server PRIVATE ${ARGN})
+endfunction()
+server_sources(backends
+  compiled_backend.cpp identity_backend.cpp)
+server_sources(config
+  complete.cpp config.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp signature.cpp
+  support.cpp validate.cpp)
+server_sources(grpc
+  acceptor.cpp call.cpp call_loop.cpp generic_call.cpp grpc_server.cpp health.cpp infer_codec.cpp
+  inference.cpp management.cpp methods.cpp)
+server_sources(http
+  compression.cpp connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
+  routes.cpp tls.cpp wire.cpp)
+server_sources(http/handlers
+  inference.cpp metadata.cpp monitoring.cpp repository.cpp shared_memory.cpp)
+server_sources(http/json
+  control.cpp documents.cpp element.cpp generate.cpp reader.cpp request.cpp response.cpp)
+server_sources(observability
+  log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp trace_file.cpp trace_record.cpp)
+server_sources(protocol
+  access.cpp byte_budget.cpp classification.cpp header_filter.cpp packing.cpp port.cpp reply.cpp
+  request_builder.cpp service.cpp shared_memory.cpp)
+server_sources(repository
+  binding.cpp compiled_model.cpp deployment.cpp life_cycle.cpp listing.cpp loader.cpp
+  model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp
+  uploaded_folder.cpp warm_up.cpp)
+server_sources(scheduling
+  batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
+  ensemble_run.cpp response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
+  sequence_request.cpp split_request.cpp strand.cpp timer.cpp workers.cpp)
+
 ingot_export_headers(ingot_server server)
 target_link_libraries(ingot_server
   PUBLIC ingot
@@ -22,16 +53,15 @@ target_link_libraries(ingot_server
           PkgConfig::PROMETHEUS PkgConfig::RE2 protobuf::libprotobuf simdjson::simdjson
           Threads::Threads ZLIB::ZLIB)
 target_compile_options(ingot_server PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
-target_link_options(ingot_server PRIVATE LINKER:-Bsymbolic-functions # UNFINISHED: --no-undefined
+target_link_options(ingot_server PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/engine/exports.map")
-target_link_options(ingot_server INTERFACE LINKER:--allow-shlib-undefined) # UNFINISHED: remove
 ingot_package(ingot_server)
 
 # Messages are generated for protobuf's lite runtime, which registers nothing in the process. The
 # schemas' descriptors are kept as bytes, for a pool of our own and for the tests.
 set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto) # UNFINISHED: list them
+set(schemas proto/grpc_service.proto proto/health.proto proto/model_config.proto)
 foreach(schema IN LISTS schemas)
   cmake_path(GET schema STEM name)
   set(outputs "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h")
@@ -52,11 +82,9 @@ add_custom_command(
 target_sources(ingot_server PRIVATE "${generated}/model_config.descriptors.inc")
 target_include_directories(ingot_server SYSTEM PRIVATE "${generated}")
 
-# UNFINISHED: one program for each file, until all parts link
-file(GLOB tests CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/tests/server" "${PROJECT_SOURCE_DIR}/tests/server/*_test.cpp")
-foreach(test IN LISTS tests)
-  cmake_path(GET test STEM name)
-  add_executable(server_${name} "${PROJECT_SOURCE_DIR}/tests/server/${test}")
-  target_link_libraries(server_${name} PRIVATE ingot_server GTest::gmock GTest::gtest_main)
-  target_compile_options(server_${name} PRIVATE -O0)
-endforeach()
+ingot_test(server LINK ingot_server SOURCES
+  access_test.cpp batch_policy_test.cpp batcher_test.cpp classification_test.cpp codec_test.cpp
+  ensemble_test.cpp http_test.cpp identity_backend_test.cpp mixed_load_test.cpp
+  model_manager_test.cpp repository_rules_test.cpp repository_test.cpp request_builder_test.cpp
+  response_cache_test.cpp routes_test.cpp sequence_batcher_test.cpp statistics_test.cpp
+  workers_test.cpp)
