@@ -13,7 +13,7 @@
 namespace ingot::server::rpc {
 namespace {
 
-std::string_view view_of(grpc::string_ref text) { return {text.data(), text.size()}; }
+std::string_view view_of(const grpc::string_ref& text) { return {text.data(), text.size()}; }
 
 bool is_compressed(const grpc::ByteBuffer& buffer) {
   // Only the C buffer, which is the class's one member, tells.
