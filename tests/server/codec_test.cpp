@@ -523,13 +523,12 @@ TEST(Encoding, EscapesTextAndSetsBinaryTensorsAside) {
 }
 
 TEST(Encoding, AnOutputInSharedMemoryHasNoData) {
-  const ReplyOutput output{
-      .name = "y", .tensor = kMatrix, .in_shared_memory = true, .parameters = {{"p", true}}};
+  const ReplyOutput output{.name = "y", .tensor = kMatrix, .in_shared_memory = true};
   const HttpResponse encoded = encode_response(request_to("m", ""), {{"a", 2.0}, {"b", -1L}},
                                                {&output, 1}, {.by_default = true});
   EXPECT_EQ(encoded.text,
             R"({"model_name":"m","model_version":"1","parameters":{"a":2.0,"b":-1},"outputs":[)"
-            R"({"name":"y","datatype":"INT32","shape":[1,2],"parameters":{"p":true}}]})");
+            R"({"name":"y","datatype":"INT32","shape":[1,2]}]})");
   EXPECT_THAT(encoded.binary, IsEmpty());
 }
 

@@ -205,7 +205,6 @@ ModelInferResponse describe(const Reply& reply) {
     entry.set_name(as_utf8(output.name));
     entry.set_datatype(std::string(datatype_of(output.tensor.dtype())));
     entry.mutable_shape()->Add(output.tensor.shape().begin(), output.tensor.shape().end());
-    encode(output.parameters, *entry.mutable_parameters());
   }
   return response;
 }

@@ -6,7 +6,7 @@
 
 namespace ingot::server {
 
-/// Bounds the bytes of all requests that have begun to arrive and are not yet answered. Thread-safe.
+/// Bounds the bytes of requests that have begun to arrive and are not yet answered. Thread-safe.
 class ByteBudget {
  public:
   explicit ByteBudget(std::size_t limit) : limit_(limit) {}

@@ -24,7 +24,6 @@ struct ReplyOutput {
   /// If `in_shared_memory`, only its dtype and shape are sent.
   Tensor tensor;
   bool in_shared_memory = false;
-  Parameters parameters;
 };
 
 /// What a client asked to have done with each output: classification, or a copy to shared memory.

@@ -59,15 +59,9 @@ void append_value(std::string& json, std::string_view key, const Parameter& valu
 }
 
 /// A field that follows another, unless it would be empty.
-void append_parameters(std::string& json, const Parameters& parameters,
-                       std::optional<std::size_t> binary_size = {}) {
-  if (parameters.empty() && !binary_size) return;
+void append_parameters(std::string& json, const Parameters& parameters) {
+  if (parameters.empty()) return;
   json += R"(,"parameters":{)";
-  if (binary_size) {
-    json += R"("binary_data_size":)";
-    append_integer(json, *binary_size);
-    json += ',';
-  }
   for (const auto& [key, value] : parameters) {
     append_quoted(json, key);
     json += ':';
@@ -90,12 +84,13 @@ void append_output(HttpResponse& response, const ReplyOutput& output, bool binar
   }
   json += ']';
   if (output.in_shared_memory) {
-    append_parameters(json, output.parameters);
+    // The client knows where the data is.
   } else if (binary) {
     const Tensor& bytes = response.binary.emplace_back(packed(output.tensor));
-    append_parameters(json, output.parameters, bytes.byte_size());
+    json += R"(,"parameters":{"binary_data_size":)";
+    append_integer(json, bytes.byte_size());
+    json += '}';
   } else {
-    append_parameters(json, output.parameters);
     json += R"(,"data":[)";
     append_data(json, output);
     json += ']';
