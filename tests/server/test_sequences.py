@@ -30,7 +30,9 @@ def accumulator(weight):
         ],
         {
             **dict.fromkeys(["x", "sum_in"], ("int32", row)),
-            **{"START": ("bool", row), "END": ("float32", row), "ID": ("int64", row)},
+            "START": ("bool", row),
+            "END": ("float32", row),
+            "ID": ("int64", row),
         },
         {"y": ("int32", row), "sum_out": ("int32", row), "told": ("int64", ["batch", 2])},
         {"weight": np.array(weight, np.int32), "hundred": np.array(100, np.int32)},
