@@ -244,6 +244,12 @@ def test_parameters_keep_their_types(stub):
     assert stub.ModelInfer(message, metadata=[("y-other", "1")]).parameters == message.parameters
 
 
+@pytest.mark.parametrize("wish", [False, True])
+def test_a_single_call_takes_the_parameter_that_the_cpp_client_always_sends(stub, wish):
+    response = stub.ModelInfer(request("parameters", triton_enable_empty_final_response=wish))
+    assert list(response.outputs[0].shape) == [0]
+
+
 def test_async_infer(client):
     results = queue.SimpleQueue()
     for n in range(200):

@@ -22,6 +22,12 @@ struct Exchange {
   ReplyPlan plan;
 };
 
+/// Removes the parameter that asks for a flag-only final response, and returns its value.
+bool take_wish_for_empty_final(Parameters& parameters) {
+  const auto flag = parameters.extract("triton_enable_empty_final_response");
+  return flag && as_flag(flag.key(), flag.mapped());
+}
+
 /// Builds the requests of one call, and cancels them when it ends with some unanswered.
 class Requests {
  public:
@@ -105,7 +111,9 @@ class UnaryInfer final : public Handler {
 
   void on_message(const Incoming& incoming) override {
     const auto message = incoming.as<ModelInferRequest>();
-    const Parameters parameters = decode_parameters(message);
+    Parameters parameters = decode_parameters(message);
+    // Triton's C++ client sends it with every request.
+    take_wish_for_empty_final(parameters);
     auto model = requests_.find_model(message, parameters);
     require_single_response(*model);
     requests_.start(incoming, message, std::move(model), parameters,
@@ -221,8 +229,7 @@ class StreamInfer final : public Handler {
   void start(const Incoming& incoming, const ModelInferRequest& message, Ticket& ticket) {
     if (draining_) throw stopping_error();
     Parameters parameters = decode_parameters(message);
-    const auto flag = parameters.extract("triton_enable_empty_final_response");
-    const bool wants_empty_final = flag && as_flag(flag.key(), flag.mapped());
+    const bool wants_empty_final = take_wish_for_empty_final(parameters);
     auto model = requests_.find_model(message, parameters);
     if (!model->decoupled) ticket.turn = take_turn();
     requests_.start(incoming, message, std::move(model), parameters,
