@@ -3,8 +3,10 @@
 import concurrent.futures
 import re
 import subprocess
+import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,8 +183,9 @@ def test_metrics_show_the_queue_and_why_requests_failed(server, tmp_path):
 def test_promtool_objects_only_to_tritons_names(server):
     text = scrape(server)
     assert 'nv_inference_count{model="say \\"é\\"",version="1"} 0' in text
+    promtool = Path(sys.executable).with_name("promtool")
     checked = subprocess.run(
-        ["promtool", "check", "metrics"], input=text, capture_output=True, encoding="utf-8"
+        [promtool, "check", "metrics"], input=text, capture_output=True, encoding="utf-8"
     )
     # 3 is its status for text that parses and has faults of style.
     assert checked.returncode == 3, checked.stderr
