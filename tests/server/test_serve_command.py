@@ -205,6 +205,7 @@ def test_a_bad_model_fails_the_start(model_files, tmp_path, name):
         (["=m.onnx"], "expected FILE or NAME=FILE"),
         (["m.onnx", "--model-repositry=."], "--model-repositry"),
         (["m.onnx", "--model-control-mode=manual"], "manual"),
+        (["m.onnx", "--model-config-name=../../a"], "without a slash"),
         (["m.onnx", "--allow-grpc=maybe"], "--allow-grpc"),
         (["m.onnx", "--allow-http=false", "--allow-grpc=false"], "cannot both be false"),
         (["m.onnx", "--cache-config=local,size=big"], "--cache-config"),

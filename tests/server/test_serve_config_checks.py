@@ -416,3 +416,25 @@ def test_a_random_model_is_never_cached(tmp_path):
     summaries = dry_run(tmp_path, "--cache-config", "local,size=1000000").summaries
     assert summaries["mlp"].endswith("responses are cached")
     assert not summaries["noise"].endswith("responses are cached")
+
+
+def test_a_named_configuration_takes_the_place_of_the_usual_one(tmp_path):
+    def sized(rows):
+        return IDENTITY + f"max_batch_size: {rows} dynamic_batching {{}}"
+
+    cases = {
+        "both": Case(sized(2), "", files={"configs/cpu.pbtxt": sized(3).encode()}),
+        "other_name": Case(sized(4), "", files={"configs/gpu.pbtxt": sized(5).encode()}),
+        "chain": Case(None, "", files={"configs/cpu.pbtxt": (ENSEMBLE + STEP).encode()}),
+        "identity": SERVED["identity"],
+    }
+    write_cases(tmp_path, cases)
+    names = [f"--load-model={name}" for name in ("both", "other_name", "chain")]
+    flags = ["--model-config-name=cpu", "--model-control-mode=explicit", *names]
+    assert dry_run(tmp_path, *flags).summaries == {
+        "both": "batches of up to 3 rows",
+        "other_name": "batches of up to 4 rows",
+        "chain": "an ensemble of identity",
+        "identity": "not batched: max_batch_size is 0",
+    }
+    assert dry_run(tmp_path).summaries["both"] == "batches of up to 2 rows"

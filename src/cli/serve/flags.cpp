@@ -182,6 +182,11 @@ class Flags {
     repeated("--load-model", "NAME", "What the explicit mode loads at the start; * for all",
              [&](const std::string& name) { models.startup_models.push_back(name); });
     seconds("--repository-poll-secs", models.poll_interval, 0.001, "How often the poll mode looks");
+    text("--model-config-name", models.loader.config_name, "NAME",
+         "Use a model's configs/NAME.pbtxt, if it has one, instead of config.pbtxt")
+        ->check([](const std::string& name) {
+          return name.find('/') == std::string::npos ? "" : "must be a name, without a slash";
+        });
     app_.add_flag_callback(
         "--disable-auto-complete-config", [&] { models.loader.complete_configs = false; },
         "Require a whole configuration of every model in a repository");

@@ -188,7 +188,7 @@ Deployment::Attempt Deployment::attempt_load(Round& round, const std::string& na
   const std::size_t depth = round.path.size();
   try {
     const Source source(round.listing, name, overrides);
-    attempt.steps = dependencies_of(source.folder());
+    attempt.steps = dependencies_of(source.folder(), context_.options);
     round.path.push_back(name);
     for (const std::string& step : attempt.steps) provide_step(round, step);
     life_cycles_.record(name, Event::kBeginLoad);

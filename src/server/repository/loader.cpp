@@ -27,18 +27,21 @@ Config empty_config(const std::string& name) {
   return {{}, {.name = fmt::format("model '{}'", name)}};
 }
 
+/// A link that leads nowhere counts: it is a configuration that cannot be read.
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
+}
+
 /// Nothing if the model has none.
-std::optional<Config> read_config(const ModelFolder& folder) {
+std::optional<Config> read_config(const ModelFolder& folder, const LoaderOptions& options) {
   if (folder.config_json) {
     return parse_config_json(*folder.config_json,
                              fmt::format("the JSON configuration of '{}'", folder.name));
   }
-  const fs::path path = folder.path / "config.pbtxt";
-  // A link that leads nowhere is a configuration that cannot be read.
-  if (std::error_code ignored;
-      fs::symlink_status(path, ignored).type() == fs::file_type::not_found) {
-    return {};
-  }
+  fs::path path = folder.path / "configs" / (options.config_name + ".pbtxt");
+  if (options.config_name.empty() || !is_there(path)) path = folder.path / "config.pbtxt";
+  if (!is_there(path)) return {};
   return parse_config_text(read_text(path), path);
 }
 
@@ -257,10 +260,10 @@ class VersionLoader {
 
 }  // namespace
 
-std::vector<std::string> dependencies_of(const ModelFolder& folder) {
+std::vector<std::string> dependencies_of(const ModelFolder& folder, const LoaderOptions& options) {
   std::set<std::string> names;
   try {
-    const Config config = read_config(folder).value_or(empty_config(folder.name));
+    const Config config = read_config(folder, options).value_or(empty_config(folder.name));
     for (const auto& step : config->ensemble_scheduling().step()) names.insert(step.model_name());
   } catch (const Error&) {
     return {};
@@ -270,7 +273,7 @@ std::vector<std::string> dependencies_of(const ModelFolder& folder) {
 }
 
 Models load_folder(const ModelFolder& folder, const LoadContext& context) {
-  std::optional<Config> given = read_config(folder);
+  std::optional<Config> given = read_config(folder, context.options);
   if (!given && !context.options.complete_configs) {
     fail(Code::kNotFound, "'{}' has no config.pbtxt, and auto-completion is off",
          folder.path.string());

@@ -25,6 +25,8 @@ struct LoaderOptions {
   std::int64_t max_queue_size = kDefaultQueueSize;
   /// Whether a configuration may be missing, or leave out what the model's file tells.
   bool complete_configs = true;
+  /// If a model has configs/NAME.pbtxt, that takes the place of its config.pbtxt.
+  std::string config_name;
   /// Its `progress` stops a compilation by throwing.
   CompileSettings compile_settings;
   CompileOptions compile_options;
@@ -52,7 +54,7 @@ struct ModelFolder {
 
 /// The models that must be served before this one loads: an ensemble's steps. None if the
 /// configuration cannot be read, which load_folder() reports.
-std::vector<std::string> dependencies_of(const ModelFolder& folder);
+std::vector<std::string> dependencies_of(const ModelFolder& folder, const LoaderOptions& options);
 
 /// Every version that the policy serves, warmed up. Logs a warning for each field that has no
 /// effect, and throws if any version fails. Nothing that it returns reads the folder again.
