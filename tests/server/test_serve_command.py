@@ -100,6 +100,18 @@ def test_a_dry_run_says_how_each_model_would_be_served(model_files):
     assert "mean_of_rows" in result.stdout
 
 
+def test_a_dry_run_checks_the_trace_settings_and_leaves_the_file_alone(model_files, tmp_path):
+    earlier = tmp_path / "trace.json"
+    earlier.write_text("[]")
+    settings = [f"triton,file={earlier}", "triton,log-frequency=1", "level=TIMESTAMPS"]
+    command = ["serve", model_files["add"], "--dry-run", *(f"--trace-config={s}" for s in settings)]
+    assert ingot(*command).returncode == 0
+    assert {file: file.read_text() for file in tmp_path.iterdir()} == {earlier: "[]"}
+    result = ingot(*command, "--trace-config=rate=often")
+    assert result.returncode == 1
+    assert "often" in result.stderr
+
+
 def test_flags_without_effect_get_one_warning_each(model_files):
     flags = {
         "--rate-limit-resource": ["--rate-limit-resource=a:1", "--rate-limit-resource=b:1"],

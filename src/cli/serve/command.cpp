@@ -65,7 +65,6 @@ void require_all_models(const server::Server& server, std::string_view cure) {
 
 void dry_run(ServeCall& call) {
   call.server.http = call.server.grpc = call.server.metrics = std::nullopt;
-  call.server.trace.clear();
   if (call.server.models.startup_models.empty()) {
     call.server.models.mode = server::ControlMode::kNone;
   }
