@@ -131,6 +131,16 @@ def test_flags_without_effect_get_one_warning_each(model_files):
     assert "no effect" not in ingot("serve", model_files["add"], "--dry-run").stderr
 
 
+def test_flags_may_be_written_as_loosely_as_tritons(tmp_path):
+    write_model(tmp_path, "mlp", versions={1: mlp()})
+    flags = [f"--model-repo={tmp_path}", "--model-control", "EXPLICIT", "--load=mlp"]
+    switches = ["--log-verbose=True", "--strict-model=False", "--allow-metrics", "off"]
+    with serving.serve(*flags, *switches) as server, connect(server) as client:
+        assert client.is_model_ready("mlp")
+        assert client.get_log_settings()["log_verbose_level"] == 1
+        assert "metrics" not in server.ports
+
+
 def test_tritons_spelling_of_the_batch_size(model_files):
     setting = "--backend-config=default-max-batch-size=7"
     result = ingot("serve", model_files["mlp"], "--dry-run", setting)
@@ -216,6 +226,7 @@ def test_a_bad_model_fails_the_start(model_files, tmp_path, name):
         (["a/m.onnx", "b/m.onnx"], "two models are named 'm'"),
         (["=m.onnx"], "expected FILE or NAME=FILE"),
         (["m.onnx", "--model-repositry=."], "--model-repositry"),
+        (["m.onnx", "--model=."], "--model=."),
         (["m.onnx", "--model-control-mode=manual"], "manual"),
         (["m.onnx", "--model-config-name=../../a"], "without a slash"),
         (["m.onnx", "--allow-grpc=maybe"], "--allow-grpc"),

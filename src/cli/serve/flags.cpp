@@ -76,6 +76,19 @@ ModelFile parse_model_file(const std::string& text) {
   return model;
 }
 
+/// Triton takes any start of a flag that fits no other, and scripts say `--model-repo`.
+std::string unabbreviated(const CLI::App& app, const std::string& word) {
+  const std::string start = word.substr(0, word.find('='));
+  if (!start.starts_with("--") || app.get_option_no_throw(start) != nullptr) return word;
+  std::vector<std::string> fitting;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      if (name.starts_with(std::string_view(start).substr(2))) fitting.push_back("--" + name);
+    }
+  }
+  return fitting.size() == 1 ? fitting.front() + word.substr(start.size()) : word;
+}
+
 /// Declares the flags, and once they are parsed settles those that depend on each other.
 class Flags {
  public:
@@ -270,7 +283,9 @@ class Flags {
             "Whether the server is ready only while all its models are");
     seconds("--exit-timeout-secs", call_.server.exit_timeout, 0,
             "How long requests may take to finish when the server stops");
+    const std::map<std::string, std::string> levels = {{"false", "0"}, {"true", "1"}};
     log_setting<std::uint64_t>("--log-verbose", "log_verbose_level", "N", "Above 0, log details")
+        ->transform(CLI::Transformer(levels, CLI::ignore_case).description(""))
         ->check(CLI::Range(0, INT32_MAX).description(""));
     log_setting<bool>("--log-info", "log_info", "BOOL", "Whether to log information");
     log_setting<bool>("--log-warning", "log_warning", "BOOL", "Whether to log warnings");
@@ -414,7 +429,12 @@ int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>&
   CLI::App app("Serves models to Triton's clients, over HTTP and gRPC.", "ingot serve");
   ServeCall call;
   Flags flags(app, call);
-  return run_program(app, argc, argv, [&] {
+  std::vector<std::string> words(argv, argv + argc);
+  std::transform(words.begin(), std::ranges::find(words, "--"), words.begin(),
+                 [&](const std::string& word) { return unabbreviated(app, word); });
+  std::vector<const char*> arguments(words.size());
+  std::ranges::transform(words, arguments.begin(), [](const auto& word) { return word.c_str(); });
+  return run_program(app, argc, arguments.data(), [&] {
     flags.settle();
     body(call);
   });
