@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from repository_models import IDENTITY, Caller, chain, write_times
 from served_models import assert_matches, mlp, reference, rows
 from triton_clients import write_model
 
@@ -60,3 +61,31 @@ def test_parameters_are_part_of_the_key(client, protocol, repository):
         result = client.infer(name, inputs, request_id=str(request), parameters={"style": style})
         assert result.as_numpy("listed").tolist() == [f"style={style}".encode()]
     assert counts(client, protocol, name)[:2] == (2, 2)
+
+
+def test_an_ensemble_keeps_no_answer_of_a_step_that_was_replaced(protocol, server, repository):
+    step, inner, outer = (f"{name}_{protocol.name}" for name in ("step", "inner", "outer"))
+    write_model(repository, inner, chain(step, extra=CACHED))
+    write_model(repository, outer, chain(inner, step, extra=CACHED))
+    with Caller(protocol, server) as caller:
+        for loads, factor in enumerate([2, 3], start=1):
+            write_times(repository, step, factor)
+            caller.load_model(outer if loads == 1 else step)
+            assert [caller.factor(outer) for _ in range(3)] == [factor**2] * 3
+            assert counts(caller, protocol, outer)[:2] == (2 * loads, loads)
+            assert counts(caller, protocol, step)[2] == 2 * loads
+
+
+def test_an_ensemble_with_state_or_streams_is_not_cached(tmp_path):
+    streams = "model_transaction_policy { decoupled: true }"
+    write_model(tmp_path, "stateful", IDENTITY + "sequence_batching {}")
+    write_model(tmp_path, "inner", chain("stateful"))
+    write_model(tmp_path, "over_state", chain("inner", extra=CACHED))
+    write_model(tmp_path, "streaming", IDENTITY + streams)
+    write_model(tmp_path, "over_stream", chain("streaming", extra=CACHED))
+    flags = ("--cache-config=local,size=100000", "--exit-on-error=false")
+    with serving.serve(tmp_path, *flags) as running:
+        log = "".join(running.log)
+    assert "response_cache has no effect, since the step 'inner' serves sequences" in log
+    assert "cannot serve an ensemble whose step 'streaming' is decoupled" in log
+    assert "responses are cached" not in log

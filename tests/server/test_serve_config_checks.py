@@ -298,7 +298,6 @@ WARNED = {
     "no_levels": Case(batching("default_priority_level: 1"), "no effect without priority_levels"),
     "growable": Case(sequences(STATE % "use_growable_memory: true"), "use_growable_memory has no"),
     "no_cache": Case(IDENTITY + "response_cache { enable: true }", "without --cache-config"),
-    "cached_chain": Case(ENSEMBLE + STEP + "response_cache { enable: true }", "on an ensemble"),
     "empty_sample": Case(IDENTITY + "model_warmup {}", "no effect without a batch_size"),
 }
 

@@ -45,6 +45,21 @@ std::optional<Config> read_config(const ModelFolder& folder, const LoaderOptions
   return parse_config_text(read_text(path), path);
 }
 
+/// Whether the model of that name serves sequences, itself or through its steps.
+bool serves_sequences(const std::string& name, const Repository& repository,
+                      std::set<std::string>& seen) {
+  if (!seen.insert(name).second) return false;
+  for (const std::shared_ptr<const Model>& model : repository.versions(name)) {
+    inference::ModelConfig config;
+    config.ParseFromString(model->config_message);
+    if (config.has_sequence_batching()) return true;
+    for (const std::string& step : model->scheduler->callees()) {
+      if (serves_sequences(step, repository, seen)) return true;
+    }
+  }
+  return false;
+}
+
 /// Makes one version of a model.
 class VersionLoader {
  public:
@@ -119,9 +134,12 @@ class VersionLoader {
   void inherit_decoupling() {
     for (const auto& step : config_->ensemble_scheduling().step()) {
       const Models versions = context_.repository.versions(step.model_name());
-      if (std::ranges::any_of(versions, &Model::decoupled)) {
-        config_.edit().mutable_model_transaction_policy()->set_decoupled(true);
+      if (std::ranges::none_of(versions, &Model::decoupled)) continue;
+      if (config_->response_cache().enable()) {
+        config_.fail("response_cache", "cannot serve an ensemble whose step '{}' is decoupled",
+                     step.model_name());
       }
+      config_.edit().mutable_model_transaction_policy()->set_decoupled(true);
     }
   }
 
@@ -217,14 +235,15 @@ class VersionLoader {
                                                 : "not batched: dims include the leading axis";
   }
 
-  /// Every executable is deterministic, as the compiler has no random operator.
+  /// Every executable is deterministic, as the compiler has no random operator. An ensemble is
+  /// loaded again after any of its steps, and so keeps no answer of one that was replaced.
   [[nodiscard]] bool uses_cache() const {
     if (!config_->response_cache().enable()) return false;
-    if (config_->has_ensemble_scheduling()) {
-      config_.warn(
-          "response_cache",
-          "has no effect on an ensemble, whose steps may be reloaded or have state. Enable "
-          "it for their models");
+    std::set<std::string> seen;
+    for (const std::string& step : model_->scheduler->callees()) {
+      if (!serves_sequences(step, context_.repository, seen)) continue;
+      config_.warn("response_cache",
+                   fmt::format("has no effect, since the step '{}' serves sequences", step));
       return false;
     }
     if (context_.cache == nullptr) {
