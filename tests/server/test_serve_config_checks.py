@@ -71,7 +71,8 @@ SERVED = {
     "empty": Case("", "batches of up to 32 rows", MODELS["mlp"]),
     "bare_mixing": Case(None, "not batched: .*mean_of_rows.*", MODELS["center"]),
     "only_a_size": Case("max_batch_size: 5", "batches of up to 5 rows", MODELS["mlp"]),
-    "only_a_zero": Case("max_batch_size: 0", "not batched: max_batch_size is 0", MODELS["mlp"]),
+    "only_a_zero": Case("max_batch_size: 0", "batches of up to 32 rows", MODELS["mlp"]),
+    "zero_and_outputs": Case("max_batch_size: 0" + "\n" + Y, "batches.* 32 .*", MODELS["mlp"]),
     "only_inputs": Case(X, "batches of up to 32 rows", MODELS["mlp"]),
     "only_whole_outputs": Case(
         Y.replace("3 }", "[-1, 3] }"), "not batched: dims include the leading axis", MODELS["mlp"]

@@ -127,8 +127,7 @@ bool is_partial(const Config& config) {
 }
 
 bool leaves_batch_size(const Config& config) {
-  return is_partial(config) && config->max_batch_size() == 0 &&
-         !config.source().positions.contains("max_batch_size");
+  return is_partial(config) && config->max_batch_size() == 0;
 }
 
 void complete_from(const Executable& executable, const Completion& completion, Config& config) {

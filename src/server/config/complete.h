@@ -18,7 +18,7 @@ bool is_compiled(const Config& config);
 
 /// Whether the inputs or the outputs are left out.
 bool is_partial(const Config& config);
-/// Whether a partial configuration leaves max_batch_size to the server.
+/// Whether a partial configuration leaves max_batch_size to the server. As under Triton, a 0 does.
 bool leaves_batch_size(const Config& config);
 
 struct Completion {
