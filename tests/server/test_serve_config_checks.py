@@ -67,6 +67,7 @@ SERVED = {
     "windows": Case(
         b"\xef\xbb\xbf" + batching("").replace("\n", "\r\n").encode(), "batches.* 4 .*"
     ),
+    "old_mac": Case(("# a comment\n" + batching("")).replace("\n", "\r"), "batches.* 4 .*"),
     "bare": Case(None, "batches of up to 32 rows", MODELS["mlp"]),
     "empty": Case("", "batches of up to 32 rows", MODELS["mlp"]),
     "bare_mixing": Case(None, "not batched: .*mean_of_rows.*", MODELS["center"]),

@@ -66,6 +66,8 @@ std::string read_text(const fs::path& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail(Code::kInvalidArgument, "'{}' is UTF-16: save it as UTF-8", path.string());
   }
+  // Where CR alone ends the lines, a comment would run to the end of the file.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   return text;
 }
 
