@@ -112,6 +112,17 @@ def test_a_dry_run_checks_the_trace_settings_and_leaves_the_file_alone(model_fil
     assert "often" in result.stderr
 
 
+def test_tritons_trace_flags_start_the_server(model_files, tmp_path):
+    settings = ["level=TIMESTAMPS", "mode=opentelemetry", "opentelemetry,resource=a=b"]
+    for flags, level in [
+        ([f"--trace-config={setting}" for setting in settings], "OFF"),
+        (["--trace-level=MAX", "--trace-file", tmp_path / "trace.json"], "TIMESTAMPS"),
+    ]:
+        with serving.serve(model_files["add"], *flags) as server, connect(server) as client:
+            assert client.get_trace_settings()["trace_level"] == [level]
+        assert ("level without triton,file has no" in "".join(server.log)) == (level == "OFF")
+
+
 def test_flags_without_effect_get_one_warning_each(model_files):
     flags = {
         "--rate-limit-resource": ["--rate-limit-resource=a:1", "--rate-limit-resource=b:1"],

@@ -113,6 +113,7 @@ class Flags {
   void settle() {
     settle_models();
     settle_listeners();
+    settle_trace_config(call_);
     std::ranges::sort(call_.ignored);
     call_.ignored.erase(std::ranges::unique(call_.ignored).begin(), call_.ignored.end());
   }

@@ -1,6 +1,9 @@
 #include "cli/serve/triton_settings.h"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <array>
 
 #include "cli/flag_values.h"
 #include "core/fail.h"
@@ -40,6 +43,14 @@ std::int64_t parse_size(const Setting& setting, std::int64_t most) {
   return size;
 }
 
+/// The protocol's name for a level that Triton's command line also takes under older ones.
+std::string trace_level(std::string_view given) {
+  std::string level(given);
+  const auto is_level = [&](const char* name) { return strcasecmp(level.c_str(), name) == 0; };
+  if (std::ranges::any_of(std::array{"min", "max", "true", "on"}, is_level)) return "TIMESTAMPS";
+  return is_level("false") ? "OFF" : level;
+}
+
 }  // namespace
 
 void apply_backend_config(std::string_view text, ServeCall& call) {
@@ -61,6 +72,14 @@ void apply_cache_config(std::string_view text, ServeCall& call) {
   }
 }
 
+void settle_trace_config(ServeCall& call) {
+  server::TraceSettings& trace = call.server.trace;
+  const bool for_another_mode = std::ranges::count(call.ignored, "--trace-config mode") > 0;
+  if (for_another_mode && !trace.contains("trace_file") && trace.erase("trace_level") > 0) {
+    call.ignored.emplace_back("--trace-config level without triton,file");
+  }
+}
+
 void apply_trace_config(std::string_view text, ServeCall& call) {
   struct Name {
     std::string_view group;
@@ -79,8 +98,9 @@ void apply_trace_config(std::string_view text, ServeCall& call) {
   });
   if (name != std::end(kNames)) {
     std::vector<std::string>& values = call.server.trace[name->in_protocol];
-    if (name->key != "level") values.clear();
-    values.emplace_back(setting.value);
+    const bool is_level = name->key == "level";
+    if (!is_level) values.clear();
+    values.push_back(is_level ? trace_level(setting.value) : std::string(setting.value));
   } else if (text != "mode=triton") {
     ignore("--trace-config", text, call);
   }

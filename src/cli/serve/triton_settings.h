@@ -12,5 +12,7 @@ namespace ingot::cli {
 void apply_backend_config(std::string_view text, ServeCall& call);
 void apply_cache_config(std::string_view text, ServeCall& call);
 void apply_trace_config(std::string_view text, ServeCall& call);
+/// After the last of them: tracing that was meant for OpenTelemetry stays off, and needs no file.
+void settle_trace_config(ServeCall& call);
 
 }  // namespace ingot::cli
