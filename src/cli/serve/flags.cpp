@@ -89,6 +89,30 @@ std::string unabbreviated(const CLI::App& app, const std::string& word) {
   return fitting.size() == 1 ? fitting.front() + word.substr(start.size()) : word;
 }
 
+/// The command line as CLI11 needs it.
+std::vector<std::string> spelt_out(const CLI::App& app, std::vector<std::string> words) {
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    *word = unabbreviated(app, *word);
+    // CLI11 would take the next flag as the value of `--flag=$UNSET`.
+    if (word->starts_with("--") && word->find('=') == word->size() - 1) {
+      word->pop_back();
+      word = words.emplace(word + 1);
+    }
+  }
+  return words;
+}
+
+/// Leaves a group out of the help. A flag that CLI11 itself hides has no name in its errors.
+struct Help final : CLI::Formatter {
+  static constexpr const char* kUnlisted = "Unlisted";
+
+  std::string make_group(std::string group, bool positional,
+                         std::vector<const CLI::Option*> options) const override {
+    if (group == kUnlisted) return "";
+    return Formatter::make_group(std::move(group), positional, std::move(options));
+  }
+};
+
 /// Declares the flags, and once they are parsed settles those that depend on each other.
 class Flags {
  public:
@@ -102,11 +126,16 @@ class Flags {
     add_operation();
     group("Compiling");
     call_.compile.add_to(app_);
-    group("");
+    app_.formatter(std::make_shared<Help>());
+    group(Help::kUnlisted);
     add_older_spellings();
     for (const char* flag : kFlagsWithoutEffect) {
       repeated(flag, "", "",
                [this, flag](const std::string&) { call_.ignored.emplace_back(flag); });
+    }
+    // An unset shell variable must not quietly switch TLS, the token or anything else off.
+    for (CLI::Option* option : app_.get_options()) {
+      option->check([](const std::string& given) { return given.empty() ? "is empty" : ""; });
     }
   }
 
@@ -130,9 +159,7 @@ class Flags {
 
   CLI::Option* text(const std::string& flag, auto& value, const char* form,
                     const std::string& help) {
-    // An unset shell variable must not quietly switch TLS or the token off.
-    const auto not_empty = [](const std::string& given) { return given.empty() ? "is empty" : ""; };
-    return app_.add_option(flag, value, help)->type_name(form)->check(not_empty);
+    return app_.add_option(flag, value, help)->type_name(form);
   }
 
   void number(const std::string& flag, auto& value, std::int64_t least, std::int64_t most,
@@ -430,12 +457,10 @@ int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>&
   CLI::App app("Serves models to Triton's clients, over HTTP and gRPC.", "ingot serve");
   ServeCall call;
   Flags flags(app, call);
-  std::vector<std::string> words(argv, argv + argc);
-  std::transform(words.begin(), std::ranges::find(words, "--"), words.begin(),
-                 [&](const std::string& word) { return unabbreviated(app, word); });
+  const std::vector<std::string> words = spelt_out(app, {argv, argv + argc});
   std::vector<const char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](const auto& word) { return word.c_str(); });
-  return run_program(app, argc, arguments.data(), [&] {
+  return run_program(app, static_cast<int>(words.size()), arguments.data(), [&] {
     flags.settle();
     body(call);
   });
