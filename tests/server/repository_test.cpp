@@ -22,8 +22,13 @@ struct FakeScheduler final : Scheduler {
   [[nodiscard]] std::size_t waiting() const override { return 0; }
   [[nodiscard]] bool has_sequences() const override { return !sequences.empty(); }
   [[nodiscard]] bool holds(const SequenceId& id) const override { return sequences.contains(id); }
+  void abandon(const SequenceId& id) override {
+    if (!busy) sequences.erase(id);
+  }
   void drain() override { ++drains; }
 
+  /// As an ensemble with requests on their way.
+  bool busy = false;
   std::set<SequenceId> sequences;
   int drains = 0;
   std::function<void()> on_destruction;
@@ -114,6 +119,37 @@ TEST(Repository, ASequenceThatStartsAgainMovesToTheCurrentModel) {
   EXPECT_EQ(repository.find("m", "", step("a", /*start=*/true)), current);
   scheduler_of(current).sequences = {"a"};
   EXPECT_EQ(repository.find("m", "", step("a")), current);
+}
+
+TEST(Repository, AStartWaitsBehindTheRequestsThatAReplacedModelStillHas) {
+  Repository repository;
+  const auto old = model("m", 1, {"a"});
+  scheduler_of(old).busy = true;
+  repository.publish("m", {old});
+  repository.publish("m", {model("m", 1)});
+  EXPECT_EQ(repository.find("m", "", step("a", /*start=*/true)), old);
+}
+
+TEST(Repository, ASequenceStaysOnAVersionThatIsNoLongerTheHighest) {
+  Repository repository;
+  const auto one = model("m", 1, {"a"}), two = model("m", 2, {"b"}), three = model("m", 3);
+  repository.publish("m", {one});
+  repository.publish("m", {model("m", 1), two});
+  repository.publish("m", {two, three});
+  EXPECT_EQ(repository.find("m", "", step("a")), one);
+  EXPECT_EQ(repository.find("m", "1", step("a")), one);
+  EXPECT_EQ(repository.find("m", "", step("b")), two);
+  EXPECT_EQ(repository.find("m", "", step("b", /*start=*/true)), three);
+}
+
+TEST(Repository, TheSameIdOnALowerVersionIsAnotherSequence) {
+  Repository repository;
+  const auto one = model("m", 1, {"a"}), current = model("m", 2);
+  repository.publish("m", {one, model("m", 2)});
+  repository.publish("m", {model("m", 1), current});
+  EXPECT_EQ(repository.find("m", "", step("a")), current);
+  EXPECT_EQ(repository.find("m", "", step("a", /*start=*/true)), current);
+  EXPECT_EQ(repository.find("m", "1", step("a")), one);
 }
 
 TEST(Repository, ReadsNoSequenceUnlessAReplacedModelHasOne) {

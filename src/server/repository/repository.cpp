@@ -16,6 +16,12 @@ bool has_version(const Model& model, std::string_view version) {
   return version.empty() || version == std::string_view(number.data(), number.size());
 }
 
+/// A replaced model is filed under each way in which a client could ask for it. The name alone
+/// stood only for the highest version: the same ID on a lower one is another sequence.
+std::string key_of(std::string_view name, std::string_view version) {
+  return fmt::format("{}/{}", version, name);
+}
+
 }  // namespace
 
 void Repository::publish(const std::string& name, Models versions) {
@@ -26,7 +32,11 @@ void Repository::publish(const std::string& name, Models versions) {
   Models& place = models_[name];
   previous = std::exchange(place, std::move(versions));
   for (const std::shared_ptr<const Model>& model : previous) {
-    if (std::ranges::find(place, model) == place.end()) replaced_[name].emplace_back(model);
+    if (std::ranges::find(place, model) != place.end()) continue;
+    replaced_[key_of(name, std::to_string(model->version))].emplace_back(model);
+  }
+  if (!previous.empty() && (place.empty() || place.back() != previous.back())) {
+    replaced_[key_of(name, "")].emplace_back(previous.back());
   }
   if (place.empty()) models_.erase(name);
   forget_dead();
@@ -45,17 +55,20 @@ std::shared_ptr<const Model> Repository::find(std::string_view name, std::string
   {
     const std::shared_lock lock(mutex_);
     if (const auto* model = served(name, version)) current = *model;
-    if (current && !replaced_.contains(name)) return current;
+    if (current && (replaced_.empty() || !replaced_.contains(key_of(name, version)))) {
+      return current;
+    }
   }
   if (const Models replaced = replaced_with_sequences(name, version); !replaced.empty()) {
     const std::optional<SequenceStep> step = sequence();
     // An identifier that has started again on the current model belongs to that.
     if (step && !(current && current->scheduler->holds(step->id))) {
       for (const std::shared_ptr<const Model>& model : replaced) {
-        // A start must not overtake the requests that an ensemble still has for its steps.
-        const bool moves = step->start && model->platform != "ensemble";
-        if (moves) model->scheduler->abandon(step->id);
-        if (!moves && model->scheduler->holds(step->id)) return model;
+        Scheduler& scheduler = *model->scheduler;
+        if (step->start && scheduler.holds(step->id)) scheduler.abandon(step->id);
+        // An ensemble holds on while it has requests for its steps, which a start must not
+        // overtake.
+        if (scheduler.holds(step->id)) return model;
       }
     }
   }
@@ -123,7 +136,7 @@ Models Repository::replaced_with_sequences(std::string_view name, std::string_vi
   Models models;
   {
     const std::shared_lock lock(mutex_);
-    if (const auto found = replaced_.find(name); found != replaced_.end()) {
+    if (const auto found = replaced_.find(key_of(name, version)); found != replaced_.end()) {
       models.reserve(found->second.size());
       for (const auto& weak : std::views::reverse(found->second)) models.push_back(weak.lock());
     }
@@ -134,7 +147,7 @@ Models Repository::replaced_with_sequences(std::string_view name, std::string_vi
     forget_dead();
   }
   std::erase_if(models, [&](const std::shared_ptr<const Model>& model) {
-    return !has_version(*model, version) || !model->scheduler->has_sequences();
+    return model->name != name || !model->scheduler->has_sequences();
   });
   return models;
 }
