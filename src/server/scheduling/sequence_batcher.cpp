@@ -56,7 +56,7 @@ struct Sequence {
   bool open = false;
   /// Where it has its place, if it has one.
   Instance* instance = nullptr;
-  /// The backlog, its instance's ready ones, or null.
+  /// The backlog, its instance's ready ones, the idle ones, or null.
   Line* line = nullptr;
   Line::iterator position;
   Clock::time_point idle_expiry = kNever;
@@ -130,10 +130,7 @@ class SequenceBatcher final : public Scheduler,
   }
 
   void drain() override {
-    change([&] {
-      draining_ = true;
-      sweep();
-    });
+    change([&] { draining_ = true; });
   }
 
  private:
@@ -147,7 +144,7 @@ class SequenceBatcher final : public Scheduler,
     now_ = executor_.now();
     action();
     fill_places();
-    if (sequences_.empty()) unpinned = std::move(pinned_);
+    if (sequences_.empty() || draining_) unpinned = std::move(pinned_);
     const bool needs_turn = !turn_posted_ && has_batch_due();
     if (needs_turn) turn_posted_ = true;
     auto refusals = std::exchange(refusals_, {});
@@ -276,19 +273,19 @@ class SequenceBatcher final : public Scheduler,
   void settle(Sequence& sequence) {
     if (sequence.running) return;
     if (!sequence.waiting.empty()) {
-      sequence.idle_expiry = kNever;
+      if (sequence.line == &idle_) sequence.leave_line();
       if (sequence.line == nullptr) {
         sequence.join(sequence.instance != nullptr ? sequence.instance->ready : backlog_);
       }
       return;
     }
-    sequence.leave_line();
-    if (sequence.open && !draining_ && sequence.idle_expiry > now_) {
-      if (sequence.idle_expiry == kNever) {
-        sequence.idle_expiry = deadline_after(now_, policy_.max_idle);
-      }
-      return sweep_by(sequence.idle_expiry);
+    if (sequence.open && sequence.line != &idle_) {
+      sequence.leave_line();
+      sequence.join(idle_);
+      sequence.idle_expiry = deadline_after(now_, policy_.max_idle);
     }
+    if (sequence.open && sequence.idle_expiry > now_) return sweep_by(sequence.idle_expiry);
+    sequence.leave_line();
     give_up_place(sequence);
     sequences_.erase(sequences_.find(sequence.id));
   }
@@ -301,7 +298,12 @@ class SequenceBatcher final : public Scheduler,
   void fill_places() {
     while (!backlog_.empty()) {
       Instance& instance = *std::ranges::min_element(instances_, {}, &Instance::places_taken);
-      if (instance.places_taken >= policy_.sequences_per_instance) return;
+      if (instance.places_taken >= policy_.sequences_per_instance) {
+        if (!draining_ || idle_.empty()) return;
+        // Not before its place is needed, since an ensemble may still have requests for it.
+        close(idle_.front()->id);
+        continue;
+      }
       Sequence& sequence = *backlog_.front();
       sequence.leave_line();
       sequence.instance = &instance;
@@ -439,7 +441,9 @@ class SequenceBatcher final : public Scheduler,
   std::unordered_map<SequenceId, Sequence> sequences_;
   /// The sequences without a place, oldest first.
   Line backlog_;
-  /// The model that owns this scheduler, for as long as there are sequences.
+  /// The open sequences without a request, longest idle first.
+  Line idle_;
+  /// The model that owns this scheduler, while there are sequences and the server is not stopping.
   std::shared_ptr<const Model> pinned_;
   std::size_t waiting_ = 0;
   bool turn_posted_ = false;

@@ -51,7 +51,7 @@ struct SequencePolicy {
 
 /// Runs each sequence's requests in order, one at a time, on one of `instances`; an instance runs
 /// one batch at a time. A request that fails or does not run ends its sequence. A live sequence
-/// pins its Model, so `executor` must outlive the sequences: drain() ends them.
+/// pins its Model until drain(), so `executor` must last until then.
 std::shared_ptr<Scheduler> make_sequence_batcher(std::vector<std::shared_ptr<Backend>> instances,
                                                  SequencePolicy policy, Executor& executor);
 
