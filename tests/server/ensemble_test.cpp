@@ -47,6 +47,8 @@ struct Increment final : Scheduler {
 
 class Ensembles : public testing::Test {
  protected:
+  void TearDown() override { repository.drain(); }
+
   void publish(Model model, std::shared_ptr<Scheduler> scheduler) {
     const std::string name = model.name;
     repository.publish(name, {with_scheduler(std::move(model), std::move(scheduler))});
@@ -55,6 +57,12 @@ class Ensembles : public testing::Test {
     auto held = std::make_shared<HeldJobs>();
     publish(std::move(model), held);
     return held;
+  }
+  /// It returns its input, and has one place for a sequence.
+  void publish_stateful(std::string name) {
+    const auto echo = std::make_shared<CompiledBackend>(
+        [](const Tensors& inputs, const RunOptions&) { return std::vector{*inputs[0]}; });
+    publish(signature(std::move(name)), make_sequence_batcher({echo}, {}, executor));
   }
   void load(std::vector<EnsembleStep> steps, const Model& model = signature("e")) {
     policy.steps = std::move(steps);
@@ -80,9 +88,16 @@ class Ensembles : public testing::Test {
     return request_to(repository.find("e", ""), {int_row({value})});
   }
   [[nodiscard]] Request in_sequence(std::uint64_t id, bool start, std::int32_t value) const {
-    Request result = request(value);
-    result.sequence = {.id = id, .start = start};
+    const SequenceStep place{.id = id, .start = start};
+    Request result =
+        request_to(repository.find("e", "", [&] { return place; }), {int_row({value})});
+    result.sequence = place;
     return result;
+  }
+  std::vector<std::int32_t> run(Request request) {
+    const Answer answer(std::move(request));
+    executor.run_all();
+    return answer.values();
   }
 
   ManualExecutor executor;
@@ -406,9 +421,7 @@ TEST_F(Ensembles, ARefusalEndsItsSequenceAfterTheEarlierRequests) {
 }
 
 TEST_F(Ensembles, ALiveSequencePassesABacklogAndKeepsItsStepsVersion) {
-  const auto echo = std::make_shared<CompiledBackend>(
-      [](const Tensors& inputs, const RunOptions&) { return std::vector{*inputs[0]}; });
-  publish(signature("a"), make_sequence_batcher({echo}, {}, executor));
+  publish_stateful("a");
   policy.max_inflight_requests = 1;
   load({step("a", "in", "out")});
   const Answer first(in_sequence(1, true, 1));
@@ -422,6 +435,70 @@ TEST_F(Ensembles, ALiveSequencePassesABacklogAndKeepsItsStepsVersion) {
   repository.drain();
   executor.run_all();
   EXPECT_THAT(backlogged.values(), ElementsAre(2));
+}
+
+TEST_F(Ensembles, ALiveSequencePassesTheBacklogOfAnInnerEnsemble) {
+  publish_stateful("a");
+  load({step("a", "in", "out")}, signature("inner"));
+  policy.max_inflight_requests = 1;
+  load({step("inner", "in", "out")});
+  run(in_sequence(1, true, 1));
+  const Answer backlogged(in_sequence(2, true, 2));
+  Request last = in_sequence(1, false, 3);
+  last.sequence->end = true;
+  EXPECT_THAT(run(last), ElementsAre(3));
+  EXPECT_THAT(backlogged.values(), ElementsAre(2));
+}
+
+TEST_F(Ensembles, ALiveSequenceKeepsEvenTheStepsWithoutState) {
+  publish(signature("a"), std::make_shared<Increment>());
+  publish_stateful("b");
+  load({step("a", "in", "t"), step("b", "t", "out")});
+  EXPECT_THAT(run(in_sequence(1, true, 10)), ElementsAre(11));
+  a = hold(signature("a"));
+  EXPECT_THAT(run(in_sequence(1, false, 20)), ElementsAre(21));
+  const Answer anew(in_sequence(1, true, 30));
+  EXPECT_EQ(input_of(a->take()), 30);
+}
+
+TEST_F(Ensembles, ALiveSequenceKeepsItsEnsembleThroughAReloadAndAnUnload) {
+  publish(signature("a"), std::make_shared<Increment>());
+  publish_stateful("b");
+  load({step("a", "in", "t"), step("b", "t", "out")});
+  run(in_sequence(1, true, 1));
+  load({step("b", "in", "out")});
+  EXPECT_THAT(run(in_sequence(1, false, 10)), ElementsAre(11));
+  EXPECT_THAT(run(in_sequence(1, true, 10)), ElementsAre(10));
+
+  const std::weak_ptr<const Model> ensemble = repository.find("e", "");
+  const std::weak_ptr<const Model> stateful = repository.find("b", "");
+  for (const char* name : {"e", "b"}) repository.publish(name, {});
+  executor.advance(900ms);
+  EXPECT_THAT(run(in_sequence(1, false, 20)), ElementsAre(20));
+  executor.advance(2s);
+  EXPECT_TRUE(ensemble.expired() && stateful.expired());
+}
+
+TEST_F(Ensembles, FinishASequencesRequestsWhileTheServerStops) {
+  publish_stateful("a");
+  load({step("b", "in", "t"), step("a", "t", "out")});
+  const auto pass_on = [&](std::int32_t value) {
+    b->take().respond(output(value));
+    executor.run_all();
+  };
+  const Answer first(in_sequence(1, true, 1));
+  pass_on(1);
+  const Answer second(in_sequence(1, false, 2));
+  const Answer third(in_sequence(1, false, 3));
+  const std::weak_ptr<const Model> ensemble = repository.find("e", "");
+  const std::weak_ptr<const Model> stateful = repository.find("a", "");
+  repository.drain();
+  pass_on(2);
+  pass_on(3);
+  EXPECT_THAT(second.values(), ElementsAre(2));
+  EXPECT_THAT(third.values(), ElementsAre(3));
+  for (const char* name : {"e", "a"}) repository.publish(name, {});
+  EXPECT_TRUE(ensemble.expired() && stateful.expired());
 }
 
 }  // namespace

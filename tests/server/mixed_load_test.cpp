@@ -52,6 +52,11 @@ class MixedLoad : public testing::Test {
                                 .sequences_per_instance = 2,
                                 .max_batch_size = 2};
     publish("total", make_sequence_batcher({backend, backend}, totals, workers_));
+
+    const EnsemblePolicy doubled{.steps = {{"double", "", {{"x", "x"}}, {{"y", "term"}}},
+                                           {"total", "", {{"x", "term"}}, {{"y", "y"}}}},
+                                 .max_inflight_requests = 4};
+    publish("pipeline", make_ensemble(signature("pipeline"), doubled, repository_, workers_));
   }
 
   void multiply(const char* name, std::int64_t factor, std::int64_t tag, std::mt19937& random) {
@@ -75,13 +80,13 @@ class MixedLoad : public testing::Test {
     }
   }
 
-  void add_up(std::int64_t tag) {
+  void add_up(const char* name, std::int64_t factor, std::int64_t tag) {
     for (std::int64_t step = 1; step <= 3; ++step) {
       const Response response =
-          call("total", {.inputs = {tensor_of(DType::kInt64, {1, 1}, Numbers{tag})},
-                         .sequence = SequenceStep{std::uint64_t(tag), step == 1, step == 3}});
+          call(name, {.inputs = {tensor_of(DType::kInt64, {1, 1}, Numbers{tag})},
+                      .sequence = SequenceStep{std::uint64_t(tag), step == 1, step == 3}});
       ASSERT_FALSE(response.error) << response.error->what();
-      EXPECT_EQ(values_of<std::int64_t>(*response.outputs.at(0)), Numbers{tag * step});
+      EXPECT_EQ(values_of<std::int64_t>(*response.outputs.at(0)), Numbers{factor * tag * step});
     }
   }
 
@@ -124,7 +129,8 @@ TEST_F(MixedLoad, EveryAnswerReachesItsOwnCaller) {
       for (int tag = caller * kRounds + 1; tag <= (caller + 1) * kRounds; ++tag) {
         multiply("double", 2, tag, random);
         multiply("chain", 4, tag, random);
-        add_up(tag);
+        add_up("total", 1, tag);
+        add_up("pipeline", 2, tag);
       }
     });
   }

@@ -133,10 +133,10 @@ class Caller:
         self.protocol = protocol
         self.client = protocol.connect(server)
 
-    def infer(self, model, sequence, x, *, start=False, end=False):
+    def infer(self, model, sequence, x, *, start=False, end=False, version=""):
         inputs = self.protocol.inputs(x=np.array(x, np.int32).reshape(-1, 1))
         return self.client.infer(
-            model, inputs, sequence_id=sequence, sequence_start=start, sequence_end=end
+            model, inputs, version, sequence_id=sequence, sequence_start=start, sequence_end=end
         )
 
     def y(self, *arguments, **flags):
@@ -245,6 +245,25 @@ def test_a_sequence_keeps_its_weights_through_a_reload_and_an_unload(caller, rep
         caller.y("swapped", 1, 1)
 
 
+def test_a_sequence_keeps_its_version_when_a_higher_one_appears(caller, repository, protocol):
+    name = f"versions_{protocol.name}"
+    config = accumulator_config() + " version_policy { all {} }"
+    write_model(repository, name, config, {1: accumulator(1)})
+    caller.client.load_model(name)
+    assert caller.y(name, 1, 1, start=True) == [101]
+    write_model(repository, name, versions={2: accumulator(10)})
+    caller.client.load_model(name)
+    assert caller.y(name, 2, 1, start=True, version="1") == [101]
+    assert caller.y(name, 1, 1, end=True) == [102]
+
+    # On the highest version, the ID 2 is another sequence.
+    caller.client.load_model(name)
+    with pytest.raises(InferenceServerException, match=NEEDS_START):
+        caller.y(name, 2, 1)
+    assert caller.y(name, 2, 1, start=True, end=True) == [110]
+    assert caller.y(name, 2, 1, end=True, version="1") == [102]
+
+
 def test_an_id_that_starts_again_never_returns_to_the_old_model(caller):
     assert caller.y("history", "again", 1, start=True) == [0, 10]
     caller.client.load_model("history")
@@ -259,3 +278,14 @@ def test_a_sequence_in_an_ensemble_survives_its_steps_reload(caller):
     assert caller.y("pipeline", 3, 2, end=True) == [103]
     with pytest.raises(InferenceServerException, match=f"in ensemble 'pipeline', .*{NEEDS_START}"):
         caller.y("pipeline", 3, 1)
+
+
+def test_a_sequence_in_an_ensemble_survives_its_unload(caller):
+    assert caller.y("pipeline", 4, 1, start=True) == [101]
+    caller.client.unload_model("pipeline")
+    try:
+        assert caller.y("pipeline", 4, 2, end=True) == [103]
+        with pytest.raises(InferenceServerException, match="Request for unknown model"):
+            caller.y("pipeline", 4, 1, start=True)
+    finally:
+        caller.client.load_model("pipeline")

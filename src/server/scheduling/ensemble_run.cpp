@@ -44,8 +44,9 @@ void EnsembleRun::post(Action action) {
   strand_->post(Task{shared_from_this(), std::move(action)});
 }
 
-void EnsembleRun::begin(Done done) {
+void EnsembleRun::begin(Done done, Models models) {
   done_ = std::move(done);
+  models_ = std::move(models);
   post([this] { start(); });
 }
 
@@ -81,6 +82,7 @@ void EnsembleRun::choose_steps() {
     const EnsemblePlan::Step& step = plan_.steps[index];
     if (std::ranges::none_of(step.outputs, is_taken)) continue;
     for (const EnsemblePlan::Link& link : step.inputs) ++takers_[link.tensor];
+    if (models_[index]) continue;
     models_[index] = plan_.model_of(step, context_->repository, request.sequence);
     if (models_[index]->decoupled && !step.decoupled) {
       fail(Code::kUnavailable, "{} has become decoupled. Load the ensemble again", step.label);

@@ -44,8 +44,12 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
   /// Whether the queue had no room for the request. It must then be refused instead of begun.
   [[nodiscard]] bool overflows() const { return rows_->exceeds(context_->max_queue_size); }
   void refuse(const Error& error);
-  /// `done` may be null.
-  void begin(Done done);
+  /// `done` may be null. Without `models`, one for each step, it takes those that are served.
+  void begin(Done done, Models models = {});
+
+  /// Not while it is under way. After a sequence's request that succeeded, none is null.
+  [[nodiscard]] const Models& models() const { return models_; }
+  [[nodiscard]] const Request& request() const { return job_.request(); }
 
  private:
   /// The tensors that follow from the request, or from one response of a decoupled step.
