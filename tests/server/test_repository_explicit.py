@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import onnx
 import pytest
 from repository_models import IDENTITY, TENSORS, Caller, chain, times, write_times
@@ -248,6 +249,20 @@ def test_an_ensemble_brings_its_steps_and_takes_those_that_nothing_else_needs(ca
     caller.unload_model("other")
     assert caller.ready() == {"named", "shared"}
     assert caller.is_server_ready()
+
+
+def test_reloading_a_step_does_not_read_its_ensembles_folder(caller, models):
+    write_model(models, "step", IDENTITY)
+    config = chain("step").replace('name: "OUTPUT0"', 'name: "OUTPUT0" label_filename: "labels"')
+    folder = write_model(models, "outer", config)
+    (folder / "labels").write_text("cat\n")
+    caller.load_model("outer")
+    shutil.rmtree(folder)
+    caller.load_model("step")
+    inputs = caller.protocol.inputs(INPUT0=np.float32([1]))
+    outputs = [caller.protocol.module.InferRequestedOutput("OUTPUT0", class_count=1)]
+    (best,) = caller.infer("outer", inputs, outputs=outputs).as_numpy("OUTPUT0")
+    assert best.endswith(b":cat")
 
 
 def test_an_ensemble_is_ready_only_while_its_steps_are(caller, models):

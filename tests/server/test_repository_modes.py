@@ -187,6 +187,16 @@ def test_a_repository_that_is_out_of_reach_keeps_its_models(polled):
     assert polled.logged("info: m: ") == 0
 
 
+def test_a_served_model_stays_when_its_name_appears_twice(polled):
+    write_model(polled.stage, "m", IDENTITY).rename(polled.clock / "m")
+    polled.let_polls_pass()
+    state, reason = polled.status("m")
+    assert (state, polled.factor("m"), polled.is_server_ready()) == ("READY", 1, True)
+    assert "two or more repositories" in reason
+    shutil.rmtree(polled.clock / "m")
+    wait_until(lambda: polled.status("m") == ("READY", ""))
+
+
 def test_an_ensemble_comes_and_goes_with_its_step(polled):
     polled.put("outer", chain("step"))
     wait_until(lambda: not polled.is_server_ready())

@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "server/repository/reload_ensemble.h"
 #include "server/repository/uploaded_folder.h"
 
 namespace ingot::server {
@@ -227,10 +228,12 @@ void Deployment::accept(Round& round, const std::string& name, Attempt attempt,
                          .overridden = overrides.config_json.has_value(),
                          .steps = std::move(attempt.steps)};
   if (!record.recipe->steps.empty()) {
-    record.recipe->replay = {attempt.versions.front()->config_json, overrides.files};
+    for (const std::shared_ptr<const Model>& version : attempt.versions) {
+      record.recipe->descriptions.emplace_back(*version).scheduler = nullptr;
+    }
   }
   serve(round, name, attempt.versions, "");
-  // They may no longer fit, and must keep nothing that came from the model that was replaced.
+  // They may no longer fit, or fit again.
   for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
   retry_users_of(round, name);
 }
@@ -288,19 +291,19 @@ bool Deployment::step_needs_load(const Round& round, const std::string& step) co
 }
 
 void Deployment::rebuild(const Round& round, const std::string& ensemble) {
-  Record& record = records_.at(ensemble);
+  const Record& record = records_.at(ensemble);
   for (const std::string& step : record.recipe->steps) {
     if (!is_served(step)) return withdraw(ensemble, lack_of(step));
   }
   try {
-    const Source source(round.listing, ensemble, record.recipe->replay);
     life_cycles_.record(ensemble, Event::kBeginLoad);
-    serve(round, ensemble, load_folder(source.folder(), context_),
-          record.failure ? record.failure->reason : "");
+    Models versions;
+    std::ranges::transform(
+        record.recipe->descriptions, std::back_inserter(versions),
+        [&](const Model& earlier) { return reload_ensemble(earlier, context_); });
+    serve(round, ensemble, versions, record.failure ? record.failure->reason : "");
   } catch (...) {
     withdraw(ensemble, current_error().what());
-    // A poll brings it back if its repository was only out of reach.
-    if (!round.listing.folders.contains(ensemble)) record.tried.digest.clear();
   }
 }
 

@@ -48,8 +48,9 @@ class Deployment {
     Snapshot files;
     bool overridden = false;
     std::vector<std::string> steps;
-    /// What loads an ensemble again as it is, whatever has become of its config.pbtxt.
-    ModelOverrides replay;
+    /// An ensemble's versions without their schedulers, which load it again whatever has become of
+    /// its folder.
+    std::vector<Model> descriptions;
   };
 
   struct Failure {

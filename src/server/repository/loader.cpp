@@ -14,6 +14,7 @@
 #include "server/config/validate.h"
 #include "server/observability/statistics.h"
 #include "server/repository/compiled_model.h"
+#include "server/repository/reload_ensemble.h"
 #include "server/repository/reshape.h"
 #include "server/repository/warm_up.h"
 #include "server/scheduling/dynamic_batcher.h"
@@ -88,6 +89,11 @@ class VersionLoader {
     return serve(open_compiled_model(file, context_.options, config_));
   }
 
+  std::shared_ptr<const Model> load_like(const Model& earlier) && {
+    earlier_ = &earlier;
+    return std::move(*this).load();
+  }
+
   std::shared_ptr<const Model> adopt(const Executable& executable) && {
     chooses_batch_size_ = true;
     auto model = serve(adopt_executable(executable, context_.options, config_));
@@ -156,7 +162,7 @@ class VersionLoader {
     model.platform = config_->platform().empty() ? config_->backend() : config_->platform();
     model.inputs = std::move(signature.inputs);
     model.outputs = std::move(signature.outputs);
-    model.labels = read_labels(config_, model_folder_);
+    model.labels = earlier_ != nullptr ? earlier_->labels : read_labels(config_, model_folder_);
     model.max_batch_size = config_->max_batch_size();
     model.decoupled = config_->model_transaction_policy().decoupled();
     model.config_message = serialise(with_defaults(config_));
@@ -270,6 +276,8 @@ class VersionLoader {
   const fs::path version_folder_;
   const LoadContext& context_;
   const std::shared_ptr<Model> model_ = std::make_shared<Model>();
+  /// If there is one, it stands in for the folder.
+  const Model* earlier_ = nullptr;
   Signature behind_reshapes_;
   /// Whether max_batch_size is the server's choice, and so no limit on a request.
   bool chooses_batch_size_ = false;
@@ -312,6 +320,11 @@ Models load_folder(const ModelFolder& folder, const LoadContext& context) {
     return VersionLoader(config, folder.path, version, context).load();
   });
   return models;
+}
+
+std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadContext& context) {
+  Config config = *read_config({.name = earlier.name, .config_json = earlier.config_json});
+  return VersionLoader(std::move(config), {}, earlier.version, context).load_like(earlier);
 }
 
 std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
