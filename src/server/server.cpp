@@ -49,7 +49,8 @@ Server::Server(ServerOptions options)
 Server::~Server() {
   stop();
   // Whatever may still answer a request ends before the front ends that it would answer through.
-  workers_.reset();
+  // The object stays, since a backend's own thread may use it until its model is destroyed.
+  workers_->stop();
   for (const auto& model : repository_.all()) repository_.publish(model->name, {});
 }
 
@@ -63,6 +64,8 @@ void Server::stop() {
   for (const Listener& listener : listeners_) listener.front_end->drain(deadline);
   repository_.drain();
   manager_.stop();
+  // For a model whose load was just ending.
+  repository_.drain();
   for (const Listener& listener : listeners_) listener.front_end->wait();
 }
 

@@ -72,6 +72,7 @@ void Workers::stop() {
   }
   wake_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
 }
 
 }  // namespace ingot::server

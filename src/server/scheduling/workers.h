@@ -18,8 +18,11 @@ namespace ingot::server {
 class Workers final : public Executor {
  public:
   explicit Workers(int cores);
-  /// Runs what was posted, and what that posts, before it returns. No alarm rings meanwhile.
   ~Workers() override;
+
+  /// Runs what was posted, and what that posts, before it returns. No alarm rings meanwhile, and no
+  /// later task runs. Only for the owner; harmless to repeat.
+  void stop();
 
   void post(std::function<void()> task) override;
   [[nodiscard]] int thread_share() const override;
@@ -28,7 +31,6 @@ class Workers final : public Executor {
 
  private:
   void work();
-  void stop();
 
   const int cores_;
   std::atomic<int> unfinished_ = 0;
