@@ -18,10 +18,14 @@ bool parse_switch(const std::string& key, const std::string& value) {
 Switches parse_switches(const std::map<std::string, std::string>& options) {
   Switches switches;
   for (const auto& [key, value] : options) {
-    if (key != "fuse") {
-      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: fuse", key);
+    if (key == "fuse") {
+      switches.fuse = parse_switch(key, value);
+    } else if (key == "one_batch_axis") {
+      switches.one_batch_axis = parse_switch(key, value);
+    } else {
+      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: fuse, one_batch_axis",
+           key);
     }
-    switches.fuse = parse_switch(key, value);
   }
   return switches;
 }

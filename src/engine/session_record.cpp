@@ -38,7 +38,9 @@ std::string describe(const CompileOptions& given) {
                                 digest_contents(tensor.elements<const std::byte>(), 1)));
   }
   // Defaults are left out, so that a new switch does not turn old files away.
-  if (const auto [fuse] = parse_switches(options); !fuse) parts.emplace_back(R"("fuse"="false")");
+  const auto [fuse, one_batch_axis] = parse_switches(options);
+  if (!fuse) parts.emplace_back(R"("fuse"="false")");
+  if (one_batch_axis) parts.emplace_back(R"("one_batch_axis"="true")");
   return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
 }
 

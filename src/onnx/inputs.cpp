@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/switches.h"
 #include "graph/scalar.h"
 
 namespace ingot::onnx {
@@ -149,6 +150,29 @@ std::vector<Input> collect_inputs(const GraphDef& graph, const CompileOptions& o
   return inputs;
 }
 
+/// Gives the free leading axes one name, and with them the axes that have any of their names.
+void join_leading_axes(std::vector<Input>& inputs, const Sizes& sizes) {
+  std::vector<Extent*> leading;
+  Names joined;
+  Names taken;
+  for (Input& input : inputs) {
+    for (const Extent& extent : input.shape) taken.insert(extent.name);
+    if (input.shape.empty()) continue;
+    Extent& first = input.shape.front();
+    if (first.size != Extent::kFree || sizes.contains(first.name)) continue;
+    leading.push_back(&first);
+    if (!first.name.empty()) joined.insert(first.name);
+  }
+  std::string name = joined.empty() ? "batch" : *joined.begin();
+  while (joined.empty() && taken.contains(name)) name += '_';
+  for (Input& input : inputs) {
+    for (Extent& extent : input.shape) {
+      if (joined.contains(extent.name)) extent.name = name;
+    }
+  }
+  for (Extent* extent : leading) extent->name = name;
+}
+
 }  // namespace
 
 Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph::Module& module,
@@ -165,7 +189,8 @@ Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph
   }
 
   Sizes sizes = options.dims;
-  const std::vector<Input> inputs = collect_inputs(graph, options, sizes);
+  std::vector<Input> inputs = collect_inputs(graph, options, sizes);
+  if (parse_switches(options.options).one_batch_axis) join_leading_axes(inputs, sizes);
   Names dimensions;
   for (const Input& input : inputs) {
     for (const Extent& extent : input.shape) {

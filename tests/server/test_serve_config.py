@@ -408,3 +408,26 @@ def test_a_decoupled_model_warms_up_and_makes_its_ensemble_decoupled(tmp_path):
         tritonclient.http.InferenceServerClient(server.url) as client,
     ):
         assert client.get_model_config("chain")["model_transaction_policy"] == {"decoupled": True}
+
+
+@pytest.mark.parametrize("names", [("unk__1", "unk__2"), (None, None)])
+def test_leading_axes_need_not_have_one_name(tmp_path, names):
+    inputs = {key: ("float32", [name, 2]) for key, name in zip("ab", names, strict=True)}
+    outputs = {"y": ("float32", [None, 2])}
+    subtract = make_model([node("Sub", ["a", "b"], ["y"])], inputs, outputs)
+    stack = make_model([node("Concat", ["a", "b"], ["y"], axis=0)], inputs, outputs)
+    tensors = tensor("input", "a", 2) + tensor("input", "b", 2) + tensor("output", "y", 2)
+    pairs = "dynamic_batching { preferred_batch_size: 2 max_queue_delay_microseconds: 30000000 }"
+    write_model(tmp_path, "whole", f"max_batch_size: 4 {tensors} {pairs}", {1: subtract})
+    write_model(tmp_path, "partial", pairs, {1: subtract})
+    write_model(tmp_path, "stack", None, {1: stack})
+    http = Protocol("http")
+    with serving.serve(tmp_path) as server, http.connect(server, concurrency=2) as client:
+        feeds = [{"a": floats(1, 2) * k, "b": floats(1, 2)} for k in (2, 3)]
+        for name in ("whole", "partial"):
+            calls = [client.async_infer(name, http.inputs(**feed)) for feed in feeds]
+            for call, feed in zip(calls, feeds, strict=True):
+                assert_matches(call.get_result(), reference(subtract)(feed))
+            assert client.get_inference_statistics(name)["model_stats"][0]["execution_count"] == 1
+        uneven = {"a": floats(1, 2), "b": floats(3, 2)}
+        assert_matches(client.infer("stack", http.inputs(**uneven)), reference(stack)(uneven))

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -32,6 +33,11 @@ class ModelFile {
     if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) {
       fail(Code::kNotFound, "'{}' is missing, or is not a regular file", path_.string());
     }
+  }
+
+  /// Whether to tell the compiler that all inputs have as many rows.
+  void assume_one_batch_axis(bool assumed) {
+    if (std::exchange(one_batch_axis_, assumed) != assumed && !is_precompiled()) general_.reset();
   }
 
   /// The model as it declares itself.
@@ -65,6 +71,7 @@ class ModelFile {
   [[nodiscard]] Executable compile_with(const std::map<std::string, Shape>& shapes) const {
     CompileOptions options = options_.compile_options;
     options.shapes.insert(shapes.begin(), shapes.end());
+    if (one_batch_axis_) options.options.emplace("one_batch_axis", "true");
     CompileSettings settings = options_.compile_settings;
     settings.load.allow_foreign = false;
     return compile(path_, options, settings);
@@ -73,7 +80,26 @@ class ModelFile {
   fs::path path_;
   const LoaderOptions& options_;
   std::optional<Executable> general_;
+  bool one_batch_axis_ = false;
 };
+
+/// Whether the inputs' leading axes are all free but not known to be equal, as tf2onnx leaves them.
+bool has_several_batch_axes(const Executable& executable) {
+  const std::vector<TensorSpec>& inputs = executable.inputs();
+  const auto is_free = [](const TensorSpec& input) {
+    return !input.shape.empty() && input.shape[0].size == Extent::kFree;
+  };
+  const auto differ = [](const TensorSpec& a, const TensorSpec& b) {
+    return a.shape[0].name.empty() || a.shape[0].name != b.shape[0].name;
+  };
+  return std::ranges::all_of(inputs, is_free) &&
+         std::ranges::adjacent_find(inputs, differ) != inputs.end();
+}
+
+bool has_one_batch_axis(const Config& config) {
+  return config->max_batch_size() > 0 && config->batch_input().empty() &&
+         std::ranges::none_of(config->input(), &inference::ModelInput::allow_ragged_batch);
+}
 
 /// What the configuration knows of the inputs' shapes. The batch axis stays free, so rows stay as
 /// independent as they were. To name an input that has an initializer also keeps it an input.
@@ -151,12 +177,24 @@ CompiledModel open_compiled_model(const fs::path& path, const LoaderOptions& opt
                   "is decoupled, but a compiled model gives each request one response");
   }
   ModelFile file(path, options);
+  file.assume_one_batch_axis(has_one_batch_axis(config));
   const bool declares_inputs = !config->input().empty();
   if (is_partial(config)) {
     if (!options.complete_configs) {
       config.fail(declares_inputs ? "output" : "input", "is missing, and auto-completion is off");
     }
+    if (leaves_batch_size(config) && has_several_batch_axes(file.general())) {
+      file.assume_one_batch_axis(true);
+      try {
+        file.general();
+      } catch (const Error& error) {
+        // The graph needs them to differ.
+        if (error.code() != Code::kInvalidArgument) throw;
+        file.assume_one_batch_axis(false);
+      }
+    }
     complete_from(file.general(), completion_for(options), config);
+    if (!has_one_batch_axis(config)) file.assume_one_batch_axis(false);
   }
   if (!declares_inputs) return make_model({make_binding(file.general(), {}, config)}, {});
 
