@@ -55,3 +55,15 @@ function(ingot_test folder)
   target_compile_options(${folder}_test PRIVATE -O0)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endfunction()
+
+# Builds these targets with INGOT_SANITIZE, if it is set. Unoptimised, they take half the time.
+function(ingot_sanitize)
+  if(NOT INGOT_SANITIZE)
+    return()
+  endif()
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE
+      -O0 -g1 -fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${INGOT_SANITIZE})
+  endforeach()
+endfunction()
