@@ -233,7 +233,7 @@ void Deployment::accept(Round& round, const std::string& name, Attempt attempt,
     }
   }
   serve(round, name, attempt.versions, "");
-  // They may no longer fit, or fit again.
+  // They may no longer fit, and must keep no cached answer of the model that was replaced.
   for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
   retry_users_of(round, name);
 }

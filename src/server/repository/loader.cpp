@@ -323,7 +323,8 @@ Models load_folder(const ModelFolder& folder, const LoadContext& context) {
 }
 
 std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadContext& context) {
-  Config config = *read_config({.name = earlier.name, .config_json = earlier.config_json});
+  Config config =
+      *read_config({.name = earlier.name, .config_json = earlier.config_json}, context.options);
   return VersionLoader(std::move(config), {}, earlier.version, context).load_like(earlier);
 }
 
