@@ -1,19 +1,18 @@
 #include "cli/printable.h"
 
-#include <boost/locale/encoding_utf.hpp>
+#include <fmt/format.h>
 
-#include "cli/output.h"
+#include <boost/locale/encoding_utf.hpp>
+#include <cstdint>
+
+#include "core/utf8.h"
 
 namespace ingot::cli {
-
-std::string valid_utf8(std::string_view text) {
-  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
-}
 
 std::string printable(std::string_view text) {
   using boost::locale::conv::utf_to_utf;
   std::string result;
-  for (const char32_t letter : utf_to_utf<char32_t>(valid_utf8(text))) {
+  for (const char32_t letter : utf_to_utf<char32_t>(as_utf8(text))) {
     const std::uint32_t code = letter;
     if (code < 0x20 || (code >= 0x7F && code < 0xA0)) {
       result += fmt::format("\\x{:02x}", code);

@@ -5,9 +5,6 @@
 
 namespace ingot::cli {
 
-/// With U+FFFD for what is not UTF-8.
-std::string valid_utf8(std::string_view text);
-
 /// A model's names may hold anything, which must not drive the terminal or reorder the text beside
 /// them. Gives UTF-8, with such characters written as escapes.
 std::string printable(std::string_view text);

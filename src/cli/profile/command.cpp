@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "cli/profile/profile.h"
 #include "core/log.h"
+#include "core/utf8.h"
 #include "engine/status.h"
 #include "engine/tensor_view.h"
 #include "runtime/atomic_write.h"
@@ -98,7 +99,7 @@ void profile(const Executable& executable, const std::filesystem::path& model,
              const std::string& output) {
   const std::vector<Tensor> tensors = read_or_make_inputs(executable, inputs);
   warm_up(executable, tensors);
-  const Subject subject{.model = valid_utf8(model.filename().string()),
+  const Subject subject{.model = as_utf8(model.filename().string()),
                         .target = std::string(executable.target()),
                         .threads = threads > 0 ? std::min(threads, thread_count()) : thread_count(),
                         .workload = describe_workload(executable, tensors)};

@@ -4,6 +4,7 @@
 
 #include "cli/output.h"
 #include "core/fail.h"
+#include "core/utf8.h"
 
 namespace ingot::cli {
 namespace {
@@ -67,7 +68,7 @@ Workload describe_workload(const Executable& executable, std::span<const Tensor>
                     .slot_bytes = std::vector<std::int64_t>(memory.at("slots").size()),
                     .allocated_at_run_time = memory.at("allocated_at_run_time").size()};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    workload.inputs.push_back(fmt::format("{}: {}[{}]", valid_utf8(executable.inputs()[i].name),
+    workload.inputs.push_back(fmt::format("{}: {}[{}]", as_utf8(executable.inputs()[i].name),
                                           name_of(inputs[i].dtype()),
                                           fmt::join(inputs[i].shape(), ", ")));
   }

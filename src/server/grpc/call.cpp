@@ -2,9 +2,8 @@
 
 #include <google/protobuf/message_lite.h>
 
-#include <boost/locale/utf.hpp>
-
 #include "core/fail.h"
+#include "core/utf8.h"
 
 namespace ingot::server::rpc {
 namespace {
@@ -55,23 +54,6 @@ Status current_status() {
 
 Error stopping_error() {
   return {Code::kUnavailable, "the server is stopping, and takes no more requests"};
-}
-
-std::string as_utf8(std::string_view text) {
-  namespace utf = boost::locale::utf;
-  std::string result;
-  result.reserve(text.size());
-  for (auto start = text.begin(); start != text.end();) {
-    auto end = start;
-    if (utf::is_valid_codepoint(utf::utf_traits<char>::decode(end, text.end()))) {
-      result.append(start, end);
-      start = end;
-    } else {
-      result += "\uFFFD";
-      ++start;
-    }
-  }
-  return result;
 }
 
 std::size_t Outgoing::size() const {

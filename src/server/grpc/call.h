@@ -47,9 +47,6 @@ Status current_status();
 /// For a request that comes too late.
 Error stopping_error();
 
-/// With U+FFFD for what is not UTF-8, since clients drop a message that has such a string.
-std::string as_utf8(std::string_view text);
-
 /// A message that has arrived, inflated and within the limit on size.
 class Incoming {
  public:
@@ -72,7 +69,8 @@ class Incoming {
   ~Incoming() = default;
 };
 
-/// A serialised message, whose large tensors are sent from where they lie.
+/// A serialised message, whose large tensors are sent from where they lie. Clients drop one with a
+/// string that is not UTF-8.
 struct Outgoing {
   struct Insert {
     /// The place in `bytes` before which the tensor's memory belongs.

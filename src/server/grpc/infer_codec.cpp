@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "core/overloaded.h"
+#include "core/utf8.h"
 #include "server/protocol/datatype.h"
 
 namespace ingot::server::rpc {

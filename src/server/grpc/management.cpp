@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/overloaded.h"
+#include "core/utf8.h"
 #include "server/observability/log_settings.h"
 #include "server/observability/statistics.h"
 #include "server/protocol/datatype.h"

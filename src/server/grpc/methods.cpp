@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "core/fail.h"
+#include "core/utf8.h"
 #include "server/grpc/health.h"
 #include "server/grpc/inference.h"
 #include "server/grpc/management.h"

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "core/utf8.h"
 #include "server/observability/statistics.h"
 #include "server/scheduling/scheduler.h"
 
@@ -65,12 +65,6 @@ class Scrape {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-/// Prometheus drops a whole scrape for one label that is not UTF-8, as a folder's name may be.
-std::string as_utf8(const std::string& text) {
-  using Json = nlohmann::json;
-  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
 void add_counts(Scrape& scrape, const Labels& labels, const ModelFigures& figures) {
   scrape.counter("nv_inference_request_success", "Requests that succeeded", labels,
                  figures.success.count);
@@ -120,6 +114,7 @@ void add_batch_sizes(Scrape& scrape, const Labels& labels, const ModelFigures& f
 }
 
 void add_model(Scrape& scrape, const Model& model) {
+  // Prometheus drops a whole scrape for one label that is not UTF-8, as a folder's name may be.
   const Labels labels = {{"model", as_utf8(model.name)},
                          {"version", std::to_string(model.version)}};
   const ModelFigures figures = model.statistics->figures();
