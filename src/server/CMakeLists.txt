@@ -23,8 +23,8 @@ server_sources(config
   complete.cpp config.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp signature.cpp
   support.cpp validate.cpp)
 server_sources(grpc
-  acceptor.cpp call.cpp call_loop.cpp generic_call.cpp grpc_server.cpp health.cpp infer_codec.cpp
-  inference.cpp management.cpp methods.cpp)
+  acceptor.cpp call.cpp call_loop.cpp field_limit.cpp generic_call.cpp grpc_server.cpp health.cpp
+  infer_codec.cpp inference.cpp management.cpp methods.cpp)
 server_sources(http
   compression.cpp connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
   routes.cpp tls.cpp wire.cpp)
@@ -58,7 +58,7 @@ target_link_options(ingot_server PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic
 ingot_package(ingot_server)
 
 # Messages are generated for protobuf's lite runtime, which registers nothing in the process. The
-# schemas' descriptors are kept as bytes, for a pool of our own and for the tests.
+# schemas' descriptors are kept as bytes, for pools of our own and for the tests.
 set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 set(schemas proto/grpc_service.proto proto/health.proto proto/model_config.proto)
@@ -72,14 +72,17 @@ foreach(schema IN LISTS schemas)
     DEPENDS ${schemas})
   target_sources(ingot_server PRIVATE ${outputs})
 endforeach()
-add_custom_command(
-  OUTPUT "${generated}/model_config.descriptors.inc"
-  COMMAND "${Python_EXECUTABLE}" -c
-          "import sys; print(*open(sys.argv[1], 'rb').read(), sep=',', file=open(sys.argv[2], 'w'))"
-          "${generated}/model_config.descriptors" "${generated}/model_config.descriptors.inc"
-  DEPENDS "${generated}/model_config.descriptors"
-  VERBATIM)
-target_sources(ingot_server PRIVATE "${generated}/model_config.descriptors.inc")
+foreach(name grpc_service model_config)
+  set(descriptors "${generated}/${name}.descriptors")
+  add_custom_command(
+    OUTPUT "${descriptors}.inc"
+    COMMAND "${Python_EXECUTABLE}" -c
+      "import sys; print(*open(sys.argv[1], 'rb').read(), sep=',', file=open(sys.argv[2], 'w'))"
+      "${descriptors}" "${descriptors}.inc"
+    DEPENDS "${descriptors}"
+    VERBATIM)
+  target_sources(ingot_server PRIVATE "${descriptors}.inc")
+endforeach()
 target_include_directories(ingot_server SYSTEM PRIVATE "${generated}")
 
 ingot_test(server LINK ingot_server SOURCES

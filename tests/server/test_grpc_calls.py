@@ -5,6 +5,7 @@ import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import grpc_calls
 import ml_dtypes
 import numpy as np
@@ -248,6 +249,38 @@ def test_parameters_keep_their_types(stub):
 def test_a_single_call_takes_the_parameter_that_the_cpp_client_always_sends(stub, wish):
     response = stub.ModelInfer(request("parameters", triton_enable_empty_final_response=wish))
     assert list(response.outputs[0].shape) == [0]
+
+
+MANY = 70_000
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda: {"inputs": [{}] * MANY},
+        lambda: {"inputs": [{"shape": [1] * MANY}]},
+        lambda: {"outputs": [{"parameters": {str(n): {} for n in range(MANY)}}]},
+        lambda: {"parameters": {str(n): {} for n in range(MANY)}},
+        lambda: {"raw_input_contents": [b""] * MANY},
+    ],
+    ids=["inputs", "axes", "tensor parameters", "parameters", "raw contents"],
+)
+def test_a_message_of_countless_tiny_fields_is_refused_unparsed(stub, fields, compression):
+    with fails("INVALID_ARGUMENT", "more than 65536 fields"):
+        stub.ModelInfer(service_pb2.ModelInferRequest(**fields()), compression=compression)
+
+
+def test_elements_do_not_count_as_fields(stub):
+    assert len(values_of(stub.ModelInfer(typed("INT32", MANY, int_contents=[1] * MANY)))) == MANY
+    response = stub.ModelInfer(typed("BYTES", MANY, bytes_contents=[b""] * MANY))
+    assert response.raw_output_contents == [bytes(4 * MANY)]
+
+
+def test_a_large_message_that_is_cut_short(server):
+    whole = request("INT32", [1] * MANY).SerializeToString()
+    with grpc_calls.channel_to(server) as channel, fails("INVALID_ARGUMENT", "not a valid"):
+        channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(whole[:-1])
 
 
 def test_async_infer(client):

@@ -143,6 +143,40 @@ def test_parameters_reach_the_model_and_come_back(protocol, server):
     }
 
 
+def numbered(count):
+    return {f"p{n}": n for n in range(count)}
+
+
+def test_the_limit_on_parameters(protocol, server):
+    # Over HTTP, tritonclient adds binary_data_output.
+    most = 1024 - (protocol.name == "http")
+    assert call_parameters(protocol, server, parameters=numbered(most))[1] == numbered(most)
+    with pytest.raises(InferenceServerException, match="more than 1024 parameters"):
+        call_parameters(protocol, server, parameters=numbered(most + 1))
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v2/models/INT32/infer", {"inputs": [{"parameters": numbered(1025)}]}),
+        ("/v2/models/INT32/infer", {"outputs": [{"parameters": numbered(1025)}]}),
+        ("/v2/models/INT32/generate", {"one": 1, "parameters": numbered(1024)}),
+        ("/v2/logging", numbered(1025)),
+        ("/v2/trace/setting", numbered(1025)),
+        ("/v2/trace/setting", {"trace_level": ["OFF"] * 1025}),
+    ],
+)
+def test_the_limit_holds_wherever_parameters_stand(server, path, body):
+    status, answer = call(server, "POST", path, body)
+    assert status == 400
+    assert "more than 1024 parameters" in answer["error"]
+
+
+def test_a_forwarded_header_replaces_a_parameter_of_its_name(protocol, server):
+    options = {"headers": {"tenant-name": "header"}, "parameters": {"tenant-name": "body"}}
+    assert call_parameters(protocol, server, **options)[0] == {"tenant-name": "header"}
+
+
 def test_only_matching_headers_are_forwarded(protocol, server):
     headers = {"tenant-name": "Ada L", "other": "x", "authorization": "Bearer secret"}
     assert call_parameters(protocol, server, headers=headers)[0] == {"tenant-name": "Ada L"}

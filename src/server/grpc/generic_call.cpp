@@ -1,5 +1,6 @@
 #include "server/grpc/generic_call.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "server/grpc/field_limit.h"
 #include "server/http/compression.h"
 #include "server/observability/trace.h"
 
@@ -68,16 +70,24 @@ class Received final : public Incoming {
   }
 
   void parse_into(google::protobuf::MessageLite& message) const override {
-    grpc::ProtoBufferReader reader(&buffer_);
-    if (inflated_ ? message.ParseFromString(*inflated_)
-                  : message.ParseFromZeroCopyStream(&reader)) {
-      return;
-    }
+    if (size() > kMaxFields) read([&](auto& bytes) { check_field_count(bytes, message); });
+    if (read([&](auto& bytes) { return message.ParseFromZeroCopyStream(&bytes); })) return;
     fail(Code::kInvalidArgument, "the message is not a valid {}, or has a string that is not UTF-8",
          message.GetTypeName());
   }
 
  private:
+  /// Calls `use` with a stream of the message's bytes.
+  template <typename Use>
+  std::invoke_result_t<Use, grpc::ProtoBufferReader&> read(Use use) const {
+    if (inflated_) {
+      google::protobuf::io::ArrayInputStream bytes(inflated_->data(), static_cast<int>(size()));
+      return use(bytes);
+    }
+    grpc::ProtoBufferReader bytes(&buffer_);
+    return use(bytes);
+  }
+
   mutable grpc::ByteBuffer buffer_;
   std::optional<std::string> inflated_;
 };

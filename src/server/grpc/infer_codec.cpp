@@ -44,6 +44,7 @@ Parameter parameter_of(const std::string& key, const InferParameter& value) {
 }
 
 Parameters parameters_of(const ParameterMap& map) {
+  check_parameter_count(map.size());
   Parameters parameters;
   for (const auto& [key, value] : map) parameters.emplace(key, parameter_of(key, value));
   return parameters;

@@ -279,6 +279,13 @@ void require_single_response(const Model& model) {
        model.name);
 }
 
+void check_parameter_count(std::size_t count) {
+  constexpr std::size_t kMaxParameters = 1024;
+  if (count <= kMaxParameters) return;
+  fail(Code::kInvalidArgument,
+       "there are more than {} parameters: send fewer, or join them in one string", kMaxParameters);
+}
+
 bool as_flag(std::string_view key, const Parameter& value) {
   if (const auto* flag = std::get_if<bool>(&value)) return *flag;
   fail(Code::kInvalidArgument, "the parameter '{}' must be true or false", key);

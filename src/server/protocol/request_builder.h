@@ -76,6 +76,10 @@ std::optional<SequenceStep> sequence_step_of(const Parameters& parameters);
 /// For a route that sends one response. Throws Code::kUnsupported if the model is decoupled.
 void require_single_response(const Model& model);
 
+/// Throws if a request, or one of its tensors, may not have so many. A decoder calls it as it
+/// counts, since a tiny parameter takes ten times the memory of its encoding.
+void check_parameter_count(std::size_t count);
+
 /// The parameter's value, which must be a boolean.
 bool as_flag(std::string_view key, const Parameter& value);
 /// The parameter's value, which must be an integer and not negative.

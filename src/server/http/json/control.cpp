@@ -127,13 +127,18 @@ RegionStatus decode_region(const JsonText& json, std::string name) {
 
 TraceSettings decode_trace_settings(const JsonText& json) {
   TraceSettings settings;
+  std::size_t count = 0;
   read_document(json, [&](const JsonReader& reader, JsonObject& root) {
     for (auto field : root) {
       const std::string_view key = field.unescaped_key();
       JsonValue value = field.value();
+      check_parameter_count(++count);
       std::vector<std::string> values;
       if (token_of(value) == "[") {
-        for (JsonValue item : reader.as_array(value, key)) values.push_back(as_setting(item, key));
+        for (JsonValue item : reader.as_array(value, key)) {
+          check_parameter_count(++count);
+          values.push_back(as_setting(item, key));
+        }
       } else if (token_of(value) != "null") {
         values.push_back(as_setting(value, key));
       }
@@ -150,6 +155,7 @@ Parameters decode_log_settings(const JsonText& json) {
       const std::string_view key = field.unescaped_key();
       JsonValue value = field.value();
       if (token_of(value) != "null") settings[std::string(key)] = as_parameter(value, key);
+      check_parameter_count(settings.size());
     }
   });
   return settings;

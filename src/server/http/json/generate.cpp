@@ -46,6 +46,7 @@ void read_input(const JsonReader& json, JsonValue data, const TensorSpec& spec,
 BuiltRequest decode_generate(const JsonText& json, RequestBuilder builder) {
   const JsonReader reader(json);
   const std::vector<TensorSpec>& inputs = builder.model().inputs;
+  std::size_t parameter_count = 0;
   read_all_fields(reader, [&](std::string_view key, JsonValue value, bool outermost) {
     if (const auto spec = std::ranges::find(inputs, key, &TensorSpec::name); spec != inputs.end()) {
       read_input(reader, value, *spec, builder);
@@ -58,6 +59,7 @@ BuiltRequest decode_generate(const JsonText& json, RequestBuilder builder) {
       fail(Code::kInvalidArgument, "model '{}' has no input '{}', and a parameter cannot be a list",
            builder.model().name, key);
     } else {
+      check_parameter_count(++parameter_count);
       builder.set_parameter(key, as_parameter(value, key));
     }
   });
@@ -67,8 +69,9 @@ BuiltRequest decode_generate(const JsonText& json, RequestBuilder builder) {
 std::optional<SequenceStep> peek_at_generate_sequence(const JsonText& json) {
   Parameters scalars;
   read_all_fields(JsonReader(json), [&](std::string_view key, JsonValue value, bool) {
-    if (token_of(value) != "[")
-      scalars.insert_or_assign(std::string(key), as_parameter(value, key));
+    if (!key.starts_with("sequence_") || token_of(value) == "[") return;
+    scalars.insert_or_assign(std::string(key), as_parameter(value, key));
+    check_parameter_count(scalars.size());
   });
   return sequence_step_of(scalars);
 }

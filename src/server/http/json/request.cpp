@@ -56,7 +56,9 @@ class RequestDecoder {
         read_output(json_.as_object(item, "an output"));
       }
     } else {
-      json_.read_parameters(value, [this](std::string_view name, JsonValue parameter) {
+      std::size_t count = 0;
+      json_.read_parameters(value, [&](std::string_view name, JsonValue parameter) {
+        check_parameter_count(++count);
         if (name == "binary_data_output") {
           binary_outputs_.by_default = as_flag(name, as_parameter(parameter, name));
         } else {
@@ -70,7 +72,9 @@ class RequestDecoder {
   std::optional<Parameter> read_tensor_parameters(JsonValue value, std::string_view own_key,
                                                   Parameters& others) const {
     std::optional<Parameter> own;
+    std::size_t count = 0;
     json_.read_parameters(value, [&](std::string_view key, JsonValue parameter) {
+      check_parameter_count(++count);
       if (key == own_key) {
         own = as_parameter(parameter, key);
       } else {
@@ -230,6 +234,7 @@ std::optional<SequenceStep> peek_at_sequence(const JsonText& json) {
   Parameters parameters;
   const auto keep = [&](std::string_view key, JsonValue value) {
     parameters.insert_or_assign(std::string(key), as_parameter(value, key));
+    check_parameter_count(parameters.size());
   };
   reader.read_object([&](JsonObject& root) {
     for (auto field : root) {
