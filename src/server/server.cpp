@@ -31,18 +31,20 @@ Server::Server(ServerOptions options)
                .request_bytes = ByteBudget(options.max_queued_bytes)} {
   const int io_threads = std::min(cores_, kMaxIoThreads);
   if (const auto& http = options.http) {
-    listeners_.push_back({"HTTP", http->tls.has_value(),
-                          make_http_server(*http, protocol_routes(service_, *http),
-                                           service_.request_bytes, io_threads)});
+    listeners_.push_back(
+        {"HTTP", http->tls.has_value(),
+         make_http_server(*http, protocol_routes(service_, *http), service_.request_bytes,
+                          io_threads, "--http-port", protocol_bodies(*http))});
   }
   if (const auto& grpc = options.grpc) {
     listeners_.push_back(
         {"gRPC", grpc->tls.has_value(), make_grpc_server(*grpc, service_, io_threads)});
   }
   if (const auto& metrics = options.metrics) {
-    listeners_.push_back({"metrics", metrics->tls.has_value(),
-                          make_http_server(*metrics, metrics_routes(service_),
-                                           service_.request_bytes, 1, "--metrics-port")});
+    listeners_.push_back(
+        {"metrics", metrics->tls.has_value(),
+         make_http_server(*metrics, metrics_routes(service_), service_.request_bytes, 1,
+                          "--metrics-port", [](const HttpRequest&) { return false; })});
   }
 }
 

@@ -139,6 +139,21 @@ TEST(RequestParser, ABrokenCompressedBodyIsAnError) {
               ThrowsMessage<Error>(HasSubstr("cut short")));
 }
 
+TEST(RequestParser, DropsABodyThatIsNotWantedWithoutChargingForIt) {
+  ByteBudget none(0);
+  ByteBudget::Share share(none);
+  RequestParser parser(kSmallLimits, share, [](const HttpRequest&) { return false; });
+  const std::string stream =
+      post("abc") + post_gzip(packed("abc")) +
+      "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nd\r\n0\r\n\r\n";
+  std::string_view rest = stream;
+  for (int i = 0; i < 3; ++i) {
+    ASSERT_EQ(parser.parse(rest), RequestParser::Event::kRequest);
+    EXPECT_EQ(parser.take_request().body, "");
+  }
+  EXPECT_EQ(rest, "");
+}
+
 TEST(RequestParser, KeepsTheHeadersThatItDoesNotActOn) {
   const HttpRequest request =
       Parser()

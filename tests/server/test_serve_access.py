@@ -7,8 +7,11 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import numpy as np
+import plain_http
 import pytest
 from triton_clients import Protocol, write_model
 from tritonclient.utils import InferenceServerException
@@ -184,3 +187,15 @@ def check_beyond_loopback(repository, outer_network):
 
 if __name__ == "__main__":
     check_beyond_loopback(*sys.argv[1:])
+
+
+def test_a_client_without_the_token_cannot_use_up_the_queued_bytes(repository):
+    """A body that counted would get 503."""
+    body, infer = b" " * 2000, "/v2/models/m/infer"
+    with serve(repository, "--max-queued-bytes=1000", token="s3cret") as server:
+        assert plain_http.call(server, "POST", infer, body, TOKEN)[0] == 503
+        assert plain_http.call(server, "POST", infer, body)[0] == 401
+        assert plain_http.call(server, "GET", "/v2/health/live", body)[0] == 200
+        metrics = SimpleNamespace(url=urlsplit(server.metrics_url).netloc)
+        with plain_http.opened(metrics, "POST", "/metrics", body) as response:
+            assert response.status == 405

@@ -55,7 +55,7 @@ Connection::Connection(std::shared_ptr<asio::io_context> context, Socket socket,
       site_(site),
       open_(open),
       share_(site.budget),
-      parser_(site.limits, share_),
+      parser_(site.limits, share_, site.wants_body),
       // More than the parser ever leaves unused, so a full buffer always lets it move on.
       input_size_(std::max(kUsualInputSize, 2 * site.limits.max_header_size)),
       input_(std::make_unique_for_overwrite<char[]>(input_size_)),

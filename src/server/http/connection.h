@@ -18,6 +18,7 @@ namespace ingot::server {
 /// What the connections of one listener share.
 struct Site {
   const HttpHandler handler;
+  const BodyFilter wants_body;
   const Limits limits;
   ByteBudget& budget;
   /// Empty for plain HTTP.

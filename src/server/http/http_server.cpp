@@ -35,9 +35,10 @@ struct Loop {
 class HttpServer final : public FrontEnd {
  public:
   HttpServer(const ListenOptions& options, HttpHandler handler, ByteBudget& budget, int threads,
-             std::string_view port_flag)
+             std::string_view port_flag, BodyFilter wants_body)
       : port_(options.host, options.port, port_flag),
         site_{.handler = std::move(handler),
+              .wants_body = std::move(wants_body),
               .limits = options.limits,
               .budget = budget,
               .tls = options.tls ? load_tls(*options.tls) : nullptr,
@@ -162,8 +163,9 @@ class HttpServer final : public FrontEnd {
 
 std::unique_ptr<FrontEnd> make_http_server(const ListenOptions& options, HttpHandler handler,
                                            ByteBudget& budget, int threads,
-                                           std::string_view port_flag) {
-  return std::make_unique<HttpServer>(options, std::move(handler), budget, threads, port_flag);
+                                           std::string_view port_flag, BodyFilter wants_body) {
+  return std::make_unique<HttpServer>(options, std::move(handler), budget, threads, port_flag,
+                                      std::move(wants_body));
 }
 
 }  // namespace ingot::server

@@ -74,4 +74,8 @@ class HttpClient {
 /// Answers the client now or later, errors included. It must neither block nor throw.
 using HttpHandler = std::function<void(HttpRequest, const std::shared_ptr<HttpClient>&)>;
 
+/// Says from a request's headers whether its body can matter. If not, the body is read and dropped,
+/// and the handler sees an empty one.
+using BodyFilter = std::function<bool(const HttpRequest&)>;
+
 }  // namespace ingot::server

@@ -197,6 +197,14 @@ HttpHandler protocol_routes(Service& service, const ListenOptions& options) {
   return Router(kProtocolRoutes, service, options);
 }
 
+BodyFilter protocol_bodies(const ListenOptions& options) {
+  // Only POST routes read a body, and each of them needs the token just as inference does.
+  return [access = AccessOptions{.token = options.access.token}](const HttpRequest& request) {
+    const auto header = [&](std::string_view name) { return request.header(name); };
+    return request.method == "POST" && !check_access(access, true, kInference, kNone, header);
+  };
+}
+
 HttpHandler metrics_routes(Service& service) { return Router(kMetricsRoutes, service, {}); }
 
 }  // namespace ingot::server

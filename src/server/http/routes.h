@@ -9,6 +9,10 @@ namespace ingot::server {
 /// The Open Inference Protocol and Triton's extensions. `service` must outlive the result.
 HttpHandler protocol_routes(Service& service, const ListenOptions& options);
 
+/// Keeps a body only if one of those routes might read it. So a client without the token cannot use
+/// up the bytes that others' requests need.
+BodyFilter protocol_bodies(const ListenOptions& options);
+
 /// GET /metrics, which needs no token. `service` must outlive the result.
 HttpHandler metrics_routes(Service& service);
 

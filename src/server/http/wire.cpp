@@ -96,7 +96,8 @@ void begin_head(std::string& head, unsigned status, bool keep_alive) {
 /// Takes each part as Beast finds it, which spares building Beast's own message.
 class RequestParser::Message final : public http::basic_parser<true> {
  public:
-  Message(const Limits& limits, ByteBudget::Share& share) : limits_(limits), share_(share) {
+  Message(const Limits& limits, ByteBudget::Share& share, const BodyFilter& wants_body)
+      : limits_(limits), share_(share), wants_body_(wants_body) {
     header_limit(
         std::min<std::size_t>(limits.max_header_size, std::numeric_limits<std::uint32_t>::max()));
     body_limit(limits.max_body_size);
@@ -225,11 +226,12 @@ class RequestParser::Message final : public http::basic_parser<true> {
   }
 
   void on_body_init_impl(const boost::optional<std::uint64_t>& size, beast::error_code&) override {
+    if (wants_body_ && !wants_body_(request)) return;
     body_.emplace(size && !compressed_ ? *size : limits_.max_body_size, compressed_, share_);
   }
 
   std::size_t on_body_impl(beast::string_view bytes, beast::error_code& error) override {
-    if (!body_->append(view(bytes))) error = http::error::body_limit;
+    if (body_ && !body_->append(view(bytes))) error = http::error::body_limit;
     return bytes.size();
   }
 
@@ -245,6 +247,7 @@ class RequestParser::Message final : public http::basic_parser<true> {
 
   const Limits& limits_;
   ByteBudget::Share& share_;
+  const BodyFilter& wants_body_;
   std::optional<RequestBody> body_;
   AcceptedCodings accepted_;
   std::size_t header_size_ = 0;
@@ -257,11 +260,12 @@ class RequestParser::Message final : public http::basic_parser<true> {
 struct RequestParser::State {
   const Limits limits;
   ByteBudget::Share& share;
+  const BodyFilter wants_body;
   std::optional<Message> message;
 };
 
-RequestParser::RequestParser(const Limits& limits, ByteBudget::Share& share)
-    : state_(new State{.limits = limits, .share = share}) {}
+RequestParser::RequestParser(const Limits& limits, ByteBudget::Share& share, BodyFilter wants_body)
+    : state_(new State{.limits = limits, .share = share, .wants_body = std::move(wants_body)}) {}
 
 RequestParser::~RequestParser() = default;
 
@@ -270,7 +274,7 @@ RequestParser::Event RequestParser::parse(std::string_view& bytes) {
     // Some clients end a body with a line break that they do not count (RFC 9112, section 2.2).
     bytes.remove_prefix(std::min(bytes.find_first_not_of("\r\n"), bytes.size()));
     if (bytes.empty()) return Event::kNeedMore;
-    state_->message.emplace(state_->limits, state_->share);
+    state_->message.emplace(state_->limits, state_->share, state_->wants_body);
   }
   return state_->message->parse(bytes);
 }

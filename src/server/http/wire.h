@@ -38,7 +38,8 @@ class RequestParser {
 
   /// Charges `share`, which must outlive it, for bodies. Limits::max_header_size bounds the request
   /// line and headers together, and likewise a chunk's header or the trailers.
-  RequestParser(const Limits& limits, ByteBudget::Share& share);
+  /// Without `wants_body`, every body is kept.
+  RequestParser(const Limits& limits, ByteBudget::Share& share, BodyFilter wants_body = nullptr);
   ~RequestParser();
 
   /// Removes what it has used from `bytes`. The rest must be passed again, with what follows it.
