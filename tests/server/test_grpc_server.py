@@ -238,6 +238,47 @@ def test_a_huge_message_is_refused_before_the_server_holds_all_of_it(server, com
     assert is_served(server)
 
 
+@pytest.mark.parametrize("timeout", ["1H", "2562047H", "3000000H", "99999999H"])
+def test_a_deadline_centuries_away_has_not_passed(server, timeout):
+    """In bare HTTP/2, since grpcio shortens such a timeout."""
+
+    def frame(kind, flags, stream, payload):
+        return (
+            len(payload).to_bytes(3, "big")
+            + bytes([kind, flags])
+            + stream.to_bytes(4, "big")
+            + payload
+        )
+
+    headers = {
+        ":method": "POST",
+        ":scheme": "http",
+        ":path": INFER,
+        ":authority": "localhost",
+        "te": "trailers",
+        "content-type": "application/grpc",
+        "grpc-timeout": timeout,
+    }
+    block = "".join(f"\0{len(k):c}{k}{len(v):c}{v}" for k, v in headers.items()).encode()
+    message = request("INT32").SerializeToString()
+    data_frame, headers_frame, settings_frame, end_stream, end_headers = 0, 1, 4, 1, 4
+    host, port = server.grpc_url.rsplit(":", 1)
+    with socket.create_connection((host, port), 60) as client, client.makefile("rb") as answer:
+        client.sendall(
+            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+            + frame(settings_frame, 0, 0, b"")
+            + frame(headers_frame, end_headers, 1, block)
+            + frame(data_frame, end_stream, 1, len(message).to_bytes(5, "big") + message)
+        )
+        while True:
+            head = answer.read(9)
+            payload = answer.read(int.from_bytes(head[:3], "big"))
+            if head[3] == data_frame:
+                break
+            assert not (head[3] == headers_frame and head[4] & end_stream), payload
+    assert grpc_calls.values_of(service_pb2.ModelInferResponse.FromString(payload[5:])) == [7]
+
+
 def test_the_limit_on_metadata(stub):
     assert stub.ServerLive(LIVE, metadata=[("padding", "x" * 3000)]).live
     with fails("RESOURCE_EXHAUSTED"):

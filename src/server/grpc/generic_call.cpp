@@ -167,10 +167,15 @@ std::vector<Call::Header> GenericCall::headers() const {
 }
 
 Clock::time_point GenericCall::deadline() const {
-  using std::chrono::system_clock;
-  const system_clock::time_point deadline = context_.deadline();
-  if (deadline == system_clock::time_point::max()) return Clock::time_point::max();
-  return Clock::now() + (deadline - system_clock::now());
+  const gpr_timespec deadline = context_.raw_deadline();
+  if (gpr_time_cmp(deadline, gpr_inf_future(deadline.clock_type)) == 0) {
+    return Clock::time_point::max();
+  }
+  // A client may allow for millennia, which a count of nanoseconds cannot hold.
+  const gpr_timespec left = gpr_time_sub(deadline, gpr_now(deadline.clock_type));
+  const std::chrono::seconds seconds(left.tv_sec);
+  if (seconds > std::chrono::years(100)) return Clock::time_point::max();
+  return Clock::now() + seconds + std::chrono::nanoseconds(left.tv_nsec);
 }
 
 void GenericCall::read() {
