@@ -11,6 +11,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 
 #include "engine/file.h"
 #include "server/http/http_server.h"
@@ -226,6 +227,11 @@ class Client {
     EXPECT_EQ(::send(socket_, text.data(), text.size(), MSG_NOSIGNAL), text.size());
   }
 
+  /// For a connection that the server may have closed.
+  void try_to_send(std::string_view text) const {
+    ::send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
+  }
+
   /// Once this returns, the server's one thread has seen all that any client did before.
   void make_round_trip() const {
     for (int i = 0; i < 2; ++i) {
@@ -286,10 +292,14 @@ class Http : public testing::Test {
   /// Sends a request, and returns what the handler would answer it through.
   std::shared_ptr<HttpClient> call(const Client& client, std::string_view request = post("")) {
     client.send(request);
+    if (std::shared_ptr<HttpClient> caller = next_caller(60s)) return caller;
+    throw std::runtime_error("the request did not reach the handler");
+  }
+
+  /// Null if no request reaches the handler in that time.
+  std::shared_ptr<HttpClient> next_caller(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
-    if (!arrived_.wait_for(lock, 60s, [&] { return !waiting_.empty(); })) {
-      throw std::runtime_error("the request did not reach the handler");
-    }
+    if (!arrived_.wait_for(lock, patience, [&] { return !waiting_.empty(); })) return nullptr;
     std::shared_ptr<HttpClient> caller = std::move(waiting_.front());
     waiting_.pop_front();
     return caller;
@@ -328,29 +338,44 @@ TEST_F(Http, AClientThatHasGoneIsCancelled) {
   EXPECT_TRUE(caller->cancellation().cancelled());
 }
 
+/// A busy machine may hold a client up for so long that it is closed before it has sent anything.
+constexpr int kAttempts = 20;
+
 TEST_F(Http, AnIdleClientIsClosedButNotOneThatWaitsForAModel) {
-  const Client waiting(start({.idle_timeout = 1s}));
-  const auto caller = call(waiting);
+  start({.idle_timeout = 200ms});
+  std::optional<Client> waiting;
+  std::shared_ptr<HttpClient> caller;
+  for (int attempt = 0; !caller; ++attempt) {
+    ASSERT_LT(attempt, kAttempts);
+    waiting.emplace(*server).try_to_send(post(""));
+    while (!caller && !waiting->hears_within(0ms)) caller = next_caller(10ms);
+  }
   const Client idle(*server);
   EXPECT_EQ(idle.receive(), "");
   caller->respond({.text = "late"});
-  EXPECT_THAT(waiting.receive(), EndsWith("late"));
+  EXPECT_THAT(waiting->receive(), EndsWith("late"));
 }
 
 TEST_F(Http, TricklingDoesNotHoldAConnection) {
-  start({.idle_timeout = 500ms});
+  start({.idle_timeout = 200ms});
   const auto answer_to_trickle = [&](std::string_view opening, std::string_view drop) {
     const Client client(*server);
-    client.send(opening);
-    for (int i = 0; !client.hears_within(100ms); ++i) {
-      if (i == 90) return std::string("still open");
-      client.send(drop);
+    client.try_to_send(opening);
+    for (int i = 0; !client.hears_within(50ms); ++i) {
+      if (i == 1200) return std::string("still open");
+      client.try_to_send(drop);
     }
     return client.receive();
   };
-  const auto refusal = AllOf(StartsWith("HTTP/1.1 408"), HasSubstr("--idle-timeout-secs"));
-  EXPECT_THAT(answer_to_trickle("GET / HTTP/1.1\r\nA: ", "a"), refusal);
-  EXPECT_THAT(answer_to_trickle("POST / HTTP/1.1\r\nContent-Length: 99\r\n\r\n", "a"), refusal);
+  for (const std::string_view opening :
+       {"GET / HTTP/1.1\r\nA: ", "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;"}) {
+    std::string answer;
+    for (int attempt = 0; attempt < kAttempts && (answer.empty() || answer == "<reset>");
+         ++attempt) {
+      answer = answer_to_trickle(opening, "a");
+    }
+    EXPECT_THAT(answer, AllOf(StartsWith("HTTP/1.1 408"), HasSubstr("--idle-timeout-secs")));
+  }
   EXPECT_THAT(answer_to_trickle("", "\r\n"), testing::AnyOf("", "<reset>"));
 }
 
