@@ -7,6 +7,7 @@ namespace ingot::server {
 
 /// A real Service with no listener and no models, to which a test publishes its own.
 struct EmptyService {
+  std::size_t max_queued_bytes = 1 << 30;
   ManualExecutor executor;
   Repository repository;
   ModelManager manager{{}, repository, executor, nullptr};
@@ -16,7 +17,7 @@ struct EmptyService {
                   .manager = manager,
                   .shared_memory = SharedMemory(true),
                   .tracer = Tracer({}),
-                  .request_bytes = ByteBudget(1 << 30)};
+                  .request_bytes = ByteBudget(max_queued_bytes)};
 };
 
 }  // namespace ingot::server

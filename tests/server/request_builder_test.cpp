@@ -8,9 +8,8 @@
 
 #include <string>
 
-#include "fakes.h"
+#include "empty_service.h"
 #include "server/protocol/header_filter.h"
-#include "server/protocol/service.h"
 
 namespace ingot::server {
 namespace {
@@ -42,8 +41,10 @@ Model model_with(std::int64_t max_batch_size) {
   return model;
 }
 
-class Building : public testing::Test {
+class Building : public testing::Test, protected EmptyService {
  protected:
+  Building() : EmptyService{.max_queued_bytes = 40} {}
+
   RequestBuilder begin(Model model = model_with(0)) {
     return {service, std::make_shared<const Model>(std::move(model)), {}};
   }
@@ -66,17 +67,6 @@ class Building : public testing::Test {
     builder.set_raw_input(index, {count}, bytes_of(bytes));
     return finish(std::move(builder)).request.inputs[index].value_or(Tensor());
   }
-
-  ManualExecutor executor;
-  Repository repository;
-  ModelManager manager{{}, repository, executor, nullptr};
-  Service service{.name = "test",
-                  .strict_readiness = true,
-                  .repository = repository,
-                  .manager = manager,
-                  .shared_memory = SharedMemory(true),
-                  .tracer = Tracer({}),
-                  .request_bytes = ByteBudget(40)};
 };
 
 TEST_F(Building, NeedsOnlyTheRequiredInputs) {

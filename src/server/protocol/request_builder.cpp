@@ -10,29 +10,17 @@
 #include "server/protocol/datatype.h"
 #include "server/protocol/packing.h"
 #include "server/protocol/service.h"
+#include "server/tensor_specs.h"
 
 namespace ingot::server {
 namespace {
-
-std::size_t index_of(std::string_view name, const std::vector<TensorSpec>& specs,
-                     std::string_view role, const Model& model) {
-  const auto found = std::ranges::find(specs, name, &TensorSpec::name);
-  if (found == specs.end()) {
-    fail(Code::kInvalidArgument, "model '{}' has no {} '{}': expected one of '{}'", model.name,
-         role, name, fmt::join(std::views::transform(specs, &TensorSpec::name), "', '"));
-  }
-  return found - specs.begin();
-}
 
 void check_shape(const TensorSpec& spec, const Shape& shape) {
   if (shape.size() != spec.shape.size()) {
     fail(Code::kInvalidArgument, "input '{}': expected rank {}, shape {}; got rank {}, shape [{}]",
          spec.name, spec.shape.size(), to_string(spec.shape), shape.size(), fmt::join(shape, ", "));
   }
-  const auto fits = [](std::int64_t size, const Extent& extent) {
-    return extent.size == Extent::kFree ? size >= 0 : size == extent.size;
-  };
-  if (!std::ranges::equal(shape, spec.shape, fits)) {
+  if (!fits(shape, spec.shape)) {
     fail(Code::kInvalidArgument, "input '{}': expected the shape {}, got [{}]", spec.name,
          to_string(spec.shape), fmt::join(shape, ", "));
   }
@@ -159,7 +147,7 @@ void RequestBuilder::forward_header(std::string_view name, std::string_view valu
 
 std::size_t RequestBuilder::declare_input(std::string_view name, std::string_view datatype,
                                           const Shape& shape, const Parameters& parameters) {
-  const std::size_t index = index_of(name, model().inputs, "input", model());
+  const std::size_t index = index_of(model(), model().inputs, "input", name);
   const TensorSpec& spec = model().inputs[index];
   if (declared_[index]) fail(Code::kInvalidArgument, "input '{}' is given twice", name);
   if (datatype != datatype_of(spec.dtype)) {
@@ -220,7 +208,7 @@ void RequestBuilder::set_raw_input(std::size_t index, Shape shape,
 }
 
 void RequestBuilder::request_output(std::string_view name, const Parameters& parameters) {
-  const std::size_t index = index_of(name, model().outputs, "output", model());
+  const std::size_t index = index_of(model(), model().outputs, "output", name);
   if (std::ranges::count(request_.outputs, index) > 0) {
     fail(Code::kInvalidArgument, "output '{}' is requested twice", name);
   }

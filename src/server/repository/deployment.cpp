@@ -7,7 +7,6 @@
 
 #include "core/fail.h"
 #include "core/log.h"
-#include "server/repository/reload_ensemble.h"
 #include "server/repository/uploaded_folder.h"
 
 namespace ingot::server {

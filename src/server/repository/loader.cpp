@@ -14,7 +14,6 @@
 #include "server/config/validate.h"
 #include "server/observability/statistics.h"
 #include "server/repository/compiled_model.h"
-#include "server/repository/reload_ensemble.h"
 #include "server/repository/reshape.h"
 #include "server/repository/warm_up.h"
 #include "server/scheduling/dynamic_batcher.h"

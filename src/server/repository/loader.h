@@ -60,6 +60,10 @@ std::vector<std::string> dependencies_of(const ModelFolder& folder, const Loader
 /// effect, and throws if any version fails. Nothing that it returns reads the folder again.
 Models load_folder(const ModelFolder& folder, const LoadContext& context);
 
+/// The version of an ensemble that `earlier` describes, on its steps as they are now. Reads no
+/// file, and needs no scheduler in `earlier`. Throws if the steps no longer fit.
+std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadContext& context);
+
 /// Version 1 of a model that has no configuration.
 std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
                                              const LoadContext& context);

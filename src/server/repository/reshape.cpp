@@ -6,6 +6,9 @@
 
 #include "core/fail.h"
 
+#include "server/scheduling/scheduler_front.h"
+#include "server/tensor_specs.h"
+
 namespace ingot::server {
 namespace {
 
@@ -31,10 +34,10 @@ void reshape_outputs(const Request& request, const InnerSpecs& inner, Tensors& o
   }
 }
 
-class Reshaper final : public Scheduler {
+class Reshaper final : public SchedulerFront {
  public:
   Reshaper(std::shared_ptr<Scheduler> scheduler, InnerSpecs inputs, InnerSpecs outputs)
-      : scheduler_(std::move(scheduler)),
+      : SchedulerFront(std::move(scheduler)),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)) {}
 
@@ -58,18 +61,10 @@ class Reshaper final : public Scheduler {
       }
       outer->respond(std::move(response));
     };
-    scheduler_->enqueue(Job(std::move(request), std::move(sink)));
+    behind().enqueue(Job(std::move(request), std::move(sink)));
   }
 
-  [[nodiscard]] std::size_t waiting() const override { return scheduler_->waiting(); }
-  [[nodiscard]] bool has_sequences() const override { return scheduler_->has_sequences(); }
-  [[nodiscard]] bool holds(const SequenceId& id) const override { return scheduler_->holds(id); }
-  void abandon(const SequenceId& id) override { scheduler_->abandon(id); }
-  [[nodiscard]] std::vector<std::string> callees() const override { return scheduler_->callees(); }
-  void drain() override { scheduler_->drain(); }
-
  private:
-  const std::shared_ptr<Scheduler> scheduler_;
   const InnerSpecs inputs_;
   const InnerSpecs outputs_;
 };
@@ -77,10 +72,7 @@ class Reshaper final : public Scheduler {
 }  // namespace
 
 Tensor reshape(const Tensor& tensor, const TensorSpec& from, const TensorSpec& to) {
-  const auto fits = [](std::int64_t size, const Extent& extent) {
-    return extent.size == Extent::kFree || extent.size == size;
-  };
-  if (!std::ranges::equal(tensor.shape(), from.shape, fits)) {
+  if (!fits(tensor.shape(), from.shape)) {
     fail(Code::kInternal, "'{}' has the shape [{}], but its reshape needs {}", from.name,
          fmt::join(tensor.shape(), ", "), to_string(from.shape));
   }

@@ -7,27 +7,9 @@
 
 #include "core/fail.h"
 #include "server/protocol/datatype.h"
+#include "server/tensor_specs.h"
 
 namespace ingot::server {
-namespace {
-
-std::size_t index_of(const Model& model, const std::vector<TensorSpec>& specs,
-                     std::string_view role, std::string_view name) {
-  const auto found = std::ranges::find(specs, name, &TensorSpec::name);
-  if (found == specs.end()) {
-    fail(Code::kInvalidArgument, "model '{}' has no {} '{}': expected one of '{}'", model.name,
-         role, name, fmt::join(std::views::transform(specs, &TensorSpec::name), "', '"));
-  }
-  return found - specs.begin();
-}
-
-bool fits(std::span<const std::int64_t> shape, std::span<const Extent> declared) {
-  return std::ranges::equal(shape, declared, [](std::int64_t size, const Extent& extent) {
-    return extent.size == Extent::kFree || extent.size == size;
-  });
-}
-
-}  // namespace
 
 std::size_t input_index(const Model& model, std::string_view name) {
   return index_of(model, model.inputs, "input", name);

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "server/model.h"
 #include "server/scheduling/response_cache_key.h"
+#include "server/scheduling/scheduler_front.h"
 #include "server/scheduling/tensor_copy.h"
 
 namespace ingot::server {
@@ -103,15 +104,16 @@ class ResponseCache::Entries {
   Index index_;
 };
 
-class ResponseCache::Front final : public Scheduler, public std::enable_shared_from_this<Front> {
+class ResponseCache::Front final : public SchedulerFront,
+                                   public std::enable_shared_from_this<Front> {
  public:
   Front(std::shared_ptr<Entries> entries, std::shared_ptr<Scheduler> scheduler)
-      : entries_(std::move(entries)), scheduler_(std::move(scheduler)) {}
+      : SchedulerFront(std::move(scheduler)), entries_(std::move(entries)) {}
   ~Front() override { entries_->remove_all_of(owner()); }
 
   void enqueue(Job job) override {
     const Request& request = job.request();
-    if (request.sequence || request.model->decoupled) return scheduler_->enqueue(std::move(job));
+    if (request.sequence || request.model->decoupled) return behind().enqueue(std::move(job));
 
     const Clock::time_point start = Clock::now();
     const Entries::Key key(owner(), digest_of(request));
@@ -123,24 +125,17 @@ class ResponseCache::Front final : public Scheduler, public std::enable_shared_f
                  .cache = CacheUse{.hit = true, .time = lookup}});
   }
 
-  [[nodiscard]] std::size_t waiting() const override { return scheduler_->waiting(); }
-  [[nodiscard]] bool has_sequences() const override { return scheduler_->has_sequences(); }
-  [[nodiscard]] bool holds(const SequenceId& id) const override { return scheduler_->holds(id); }
-  void abandon(const SequenceId& id) override { scheduler_->abandon(id); }
-  [[nodiscard]] std::vector<std::string> callees() const override { return scheduler_->callees(); }
-  void drain() override { scheduler_->drain(); }
-
  private:
   /// No other scheduler can have this address before the destructor has removed the entries.
   [[nodiscard]] std::uintptr_t owner() const { return reinterpret_cast<std::uintptr_t>(this); }
 
   void pass_on(Job job, const Entries::Key& key, Clock::duration lookup) {
     const auto asked = std::make_shared<Job>(std::move(job));
-    scheduler_->enqueue({asked->request(), [self = shared_from_this(), asked, key, lookup](
-                                               const Request&, Response response) {
-                           response.cache = CacheUse{.time = lookup + self->keep(key, response)};
-                           asked->respond(std::move(response));
-                         }});
+    behind().enqueue({asked->request(), [self = shared_from_this(), asked, key, lookup](
+                                            const Request&, Response response) {
+                        response.cache = CacheUse{.time = lookup + self->keep(key, response)};
+                        asked->respond(std::move(response));
+                      }});
   }
 
   /// Returns how long it took.
@@ -156,7 +151,6 @@ class ResponseCache::Front final : public Scheduler, public std::enable_shared_f
   }
 
   const std::shared_ptr<Entries> entries_;
-  const std::shared_ptr<Scheduler> scheduler_;
 };
 
 ResponseCache::ResponseCache(std::size_t max_bytes)

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/scheduling/scheduler_front.h"
+
 namespace ingot::server {
 namespace {
 
@@ -14,23 +16,22 @@ bool turns_away(const Response& response) {
           response.error->code() == Code::kCancelled);
 }
 
-class ResponseOrder final : public Scheduler, public std::enable_shared_from_this<ResponseOrder> {
+class ResponseOrder final : public SchedulerFront,
+                            public std::enable_shared_from_this<ResponseOrder> {
  public:
-  explicit ResponseOrder(std::shared_ptr<Scheduler> scheduler) : scheduler_(std::move(scheduler)) {}
+  explicit ResponseOrder(std::shared_ptr<Scheduler> scheduler)
+      : SchedulerFront(std::move(scheduler)) {}
 
   void enqueue(Job job) override {
     Request request = job.request();
     std::unique_lock lock(mutex_);
     const auto place = line_.insert(line_.end(), {.job = std::move(job)});
     lock.unlock();
-    scheduler_->enqueue(
+    behind().enqueue(
         {std::move(request), [self = shared_from_this(), place](const Request&, Response response) {
            self->receive(place, std::move(response));
          }});
   }
-
-  [[nodiscard]] std::size_t waiting() const override { return scheduler_->waiting(); }
-  void drain() override { scheduler_->drain(); }
 
  private:
   struct Place {
@@ -63,7 +64,6 @@ class ResponseOrder final : public Scheduler, public std::enable_shared_from_thi
     lock.lock();
   }
 
-  const std::shared_ptr<Scheduler> scheduler_;
   std::mutex mutex_;
   Line line_;
   bool releasing_ = false;

@@ -26,8 +26,8 @@ class Scheduler {
   /// The names of the models that it sends requests to.
   [[nodiscard]] virtual std::vector<std::string> callees() const { return {}; }
 
-  /// The server is stopping: from now on, no request waits for others to arrive, and no idle
-  /// sequence is kept.
+  /// The server is stopping: from now on, no request waits for others to arrive, a sequence no
+  /// longer pins its model, and an idle one gives way to any that waits.
   virtual void drain() {}
 };
 
