@@ -162,6 +162,25 @@ TEST(Elements, FloatsAreRoundedOnce) {
   EXPECT_EQ(read_one<double>(DType::kFloat64, "100000000000000000000000"), 1e23);
 }
 
+TEST(Elements, NumbersOfAnyLengthAreReadAsTheCLibraryReadsThem) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
+  for (int i = 0; i < 2000; ++i) {
+    // Midway between two floats, where a second rounding would show.
+    const float below =
+        std::ldexp(std::uniform_real_distribution<float>(-1, 1)(random), i % 40 - 4);
+    const double midway = (double{below} + std::nextafter(below, Range<float>::max())) / 2;
+    for (int decimals = 0; decimals <= 20; ++decimals) {
+      const std::string text = fmt::format("{:.{}f}", midway, decimals);
+      float narrow = 0;
+      double wide = 0;
+      element_parser(DType::kFloat32)(text, reinterpret_cast<std::byte*>(&narrow));
+      element_parser(DType::kFloat64)(text, reinterpret_cast<std::byte*>(&wide));
+      ASSERT_EQ(narrow, std::strtof(text.c_str(), nullptr)) << text;
+      ASSERT_EQ(wide, std::strtod(text.c_str(), nullptr)) << text;
+    }
+  }
+}
+
 TEST(Elements, TinyFloatsRoundToZero) {
   const std::string data = "[1e-60,-1e-60,1e-99999999999999999999,0." + std::string(60, '0') + "1]";
   EXPECT_EQ(text_of(read(DType::kFloat32, {4}, data)), "[0.0,-0.0,0.0,0.0]");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <concepts>
@@ -51,16 +52,21 @@ struct Number {
   std::string_view whole;
   std::string_view fraction;
   std::string_view exponent;  ///< With its sign, if that is a minus.
+  /// The whole part and the fraction as one integer, modulo 2^64.
+  std::uint64_t digits = 0;
 };
 
-std::optional<Number> scan_number(std::string_view text) {
+[[gnu::always_inline]] inline std::optional<Number> scan_number(std::string_view text) {
   const auto take = [&](char wanted) {
     const bool found = text.starts_with(wanted);
     text.remove_prefix(found);
     return found;
   };
+  std::uint64_t value = 0;
   const auto take_digits = [&] {
-    const auto* end = std::ranges::find_if(text, [](char c) { return c < '0' || c > '9'; });
+    const char* end = text.begin();
+    for (; end != text.end() && *end >= '0' && *end <= '9'; ++end)
+      value = value * 10 + (*end - '0');
     const std::string_view digits(text.begin(), end);
     text.remove_prefix(digits.size());
     return digits;
@@ -74,6 +80,7 @@ std::optional<Number> scan_number(std::string_view text) {
     number.fraction = take_digits();
     if (number.fraction.empty()) return {};
   }
+  number.digits = value;
   if (take('e') || take('E')) {
     const bool plus = take('+');
     number.exponent = text;
@@ -113,6 +120,27 @@ ElementError parse(std::string_view token, T& value) {
   return fits ? ElementError::kNone : ElementError::kOutOfRange;
 }
 
+/// The magnitude of a number with few digits and no exponent, by one division (Clinger's method).
+/// This saves std::from_chars a second pass over most of a tensor.
+template <std::floating_point T>
+std::optional<T> short_magnitude(const Number& number) {
+  static constexpr double kPowersOfTen[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
+                                            1e7,  1e8,  1e9,  1e10, 1e11, 1e12, 1e13,
+                                            1e14, 1e15, 1e16, 1e17, 1e18};
+  // A double holds 15 digits exactly. With up to 19, the quotient is within 2 in its last place.
+  constexpr std::size_t kMostDigits = std::same_as<T, float> ? 19 : 15;
+  if (!number.exponent.empty() || number.whole.size() + number.fraction.size() > kMostDigits) {
+    return {};
+  }
+  const double quotient = static_cast<double>(number.digits) / kPowersOfTen[number.fraction.size()];
+  if constexpr (std::same_as<T, float>) {
+    // That, or rounding twice, matters only if it is about midway between two floats.
+    constexpr std::int64_t kMidway = 1 << 28;
+    if (std::abs(std::bit_cast<std::int64_t>(quotient) % (2 * kMidway) - kMidway) <= 4) return {};
+  }
+  return static_cast<T>(quotient);
+}
+
 template <std::floating_point T>
 ElementError parse(std::string_view token, T& value) {
   const bool negative = token.starts_with('-');
@@ -121,6 +149,9 @@ ElementError parse(std::string_view token, T& value) {
     // The spellings that Triton reads.
     const std::string_view word = token.substr(negative);
     if (word != "NaN" && word != "Infinity" && word != "Inf") return ElementError::kWrongType;
+  } else if (const std::optional<T> magnitude = short_magnitude<T>(*number)) {
+    value = std::copysign(*magnitude, static_cast<T>(-negative));
+    return ElementError::kNone;
   }
   if (std::from_chars(token.begin(), token.end(), value).ec == std::errc()) {
     return ElementError::kNone;
