@@ -36,5 +36,12 @@ def test_bench_prints_every_table(scripts, tmp_path):
     output = subprocess.check_output([scripts / "bench", "mlp"], cwd=tmp_path, text=True)
     lines = output.splitlines()
     headings = [line for line in lines if line.startswith("## ")]
-    assert headings == ["## A step", "## Serving", "## Compilation", "## A cache hit", "## Loading", "## Speed"]
+    assert headings == [
+        "## A step",
+        "## Serving",
+        "## Compilation",
+        "## A cache hit",
+        "## Loading",
+        "## Speed",
+    ]
     assert sum(line.startswith("| mlp |") for line in lines) == 5

@@ -19,7 +19,7 @@ class FrontEnd {
   /// Stops accepting clients and requests, and returns at once. Requests that have begun may go on
   /// until `deadline`, and are then cancelled.
   virtual void drain(Clock::time_point deadline) = 0;
-  /// After drain(), returns when no client is left. Both are harmless to repeat, or without start().
+  /// After drain(), returns when no client is left. Both may be repeated, and need no start().
   virtual void wait() = 0;
 
   /// Such as "127.0.0.1:8000" or "[::1]:8000", with the real port.
