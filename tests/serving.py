@@ -15,7 +15,7 @@ INGOT = Path(importlib.util.find_spec("ingot").submodule_search_locations[0]) / 
 _SANITIZED = os.environ.get("SANITIZED_SERVER")
 _SERVE = [_SANITIZED] if _SANITIZED else [INGOT, "serve"]
 # The same with more backends; see tests/server/probe_server.cpp.
-PROBE_SERVER = _SANITIZED or Path(__file__).parents[1] / "build" / "dev" / "probe-server"
+PROBE_SERVER = Path(_SANITIZED or Path(__file__).parents[1] / "build" / "dev" / "probe-server")
 FREE_PORTS = ("--http-port", "--grpc-port", "--metrics-port")
 
 

@@ -47,7 +47,14 @@ struct Increment final : Scheduler {
 
 class Ensembles : public testing::Test {
  protected:
-  void TearDown() override { repository.drain(); }
+  void TearDown() override {
+    repository.drain();
+    // A job pins the model that holds it, and dropping one may send the next.
+    while (executor.waiting() + a->waiting() + b->waiting() + sum->waiting() + stream->waiting()) {
+      for (const auto& held : {a, b, sum, stream}) std::exchange(held->jobs, {});
+      executor.run_all();
+    }
+  }
 
   void publish(Model model, std::shared_ptr<Scheduler> scheduler) {
     const std::string name = model.name;

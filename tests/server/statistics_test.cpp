@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "fakes.h"
+#include "held_model.h"
 #include "server/observability/metrics.h"
 
 namespace ingot::server {
@@ -18,13 +18,6 @@ constexpr ExecutionTimes kTimes = {kArrival + 10us, kArrival + 11us, kArrival + 
                                    kArrival + 34us};
 constexpr Outcome kSuccess = {
     .arrived = kArrival, .answered = kArrival + 50us, .rows = 3, .times = kTimes};
-
-/// Keeps the jobs for the test to answer.
-struct HoldingScheduler final : Scheduler {
-  void enqueue(Job job) override { jobs.push_back(std::move(job)); }
-  [[nodiscard]] std::size_t waiting() const override { return jobs.size(); }
-  std::vector<Job> jobs;
-};
 
 TEST(Statistics, CountsEachRequestOfABatchAndTheBatchOnce) {
   Statistics statistics;
@@ -80,13 +73,13 @@ TEST(Statistics, FailureCountsOnlyAsThatAndUnderItsReason) {
 }
 
 TEST(Infer, CountsAStreamOnceAndBeforeItsEndIsSeen) {
-  const auto scheduler = std::make_shared<HoldingScheduler>();
+  const auto scheduler = std::make_shared<HeldJobs>();
   const auto model = with_scheduler({.decoupled = true}, scheduler);
   std::vector<std::uint64_t> successes;
   infer({.model = model}, [&](const Request&, const Response&) {
     successes.push_back(model->statistics->figures().success.count);
   });
-  Job& job = scheduler->jobs.at(0);
+  Job job = scheduler->take();
   job.respond({.outputs = {Tensor()}, .final = false});
   job.respond({.outputs = {Tensor()}, .final = false, .times = kTimes});
   job.respond({});
@@ -111,7 +104,7 @@ TEST(Infer, AnswersOnceIfTheSchedulerThrows) {
 }
 
 TEST(Metrics, BucketsAreCumulativeAndHoldTheirUpperBound) {
-  const auto model = with_scheduler({.name = "m"}, std::make_shared<HoldingScheduler>());
+  const auto model = with_scheduler({.name = "m"}, std::make_shared<HeldJobs>());
   model->statistics->count_request(kSuccess);
   for (const int rows : {2, 3, 5000}) model->statistics->count_execution(rows, kTimes);
   Repository repository;
@@ -135,7 +128,7 @@ TEST(Metrics, BucketsAreCumulativeAndHoldTheirUpperBound) {
 TEST(Metrics, AnyNameStaysOneLabel) {
   const std::string name = "a\"b\\c\nd\xff";
   Repository repository;
-  repository.publish(name, {with_scheduler({.name = name}, std::make_shared<HoldingScheduler>())});
+  repository.publish(name, {with_scheduler({.name = name}, std::make_shared<HeldJobs>())});
   EXPECT_THAT(Metrics().text(repository), HasSubstr(R"({model="a\"b\\c\nd�",version="1"} 0)"));
 }
 
