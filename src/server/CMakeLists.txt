@@ -56,6 +56,11 @@ target_compile_options(ingot_server PRIVATE -fno-semantic-interposition -fvisibi
 target_link_options(ingot_server PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/engine/exports.map")
 ingot_package(ingot_server)
+# Asio's fences, which TSan cannot follow, only repeat what its mutexes ensure.
+if(INGOT_SANITIZE STREQUAL thread)
+  set_source_files_properties(http/connection.cpp http/http_server.cpp http/tls.cpp
+    PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+endif()
 
 # Messages are generated for protobuf's lite runtime, which registers nothing in the process. The
 # schemas' descriptors are kept as bytes, for pools of our own and for the tests.
