@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import numpy
@@ -29,6 +30,7 @@ def measure(model: Path) -> None:
 
 
 def resident(server: serving.Server) -> str:
+    time.sleep(0.5)  # A worker lets go of a model only after it has answered.
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return report.megabytes(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) * 1024)
 

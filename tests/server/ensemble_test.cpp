@@ -95,7 +95,7 @@ class Ensembles : public testing::Test {
     return request_to(repository.find("e", ""), {int_row({value})});
   }
   [[nodiscard]] Request in_sequence(std::uint64_t id, bool start, std::int32_t value) const {
-    const SequenceStep place{.id = id, .start = start};
+    SequenceStep place{.id = id, .start = start};
     Request result =
         request_to(repository.find("e", "", [&] { return place; }), {int_row({value})});
     result.sequence = place;
