@@ -193,6 +193,10 @@ void GenericCall::write(Outgoing message) {
 
 void GenericCall::finish(Status status, std::optional<Outgoing> last) {
   if (ended_) return;
+  // A queue may notice the deadline before gRPC does, and UNAVAILABLE would invite a retry.
+  if (status.code == StatusCode::kUnavailable && deadline() <= Clock::now()) {
+    status.code = StatusCode::kDeadlineExceeded;
+  }
   status_ = std::move(status);
   if (last) write(std::move(*last));
   ended_ = true;
