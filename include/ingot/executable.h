@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -32,6 +33,8 @@ struct RunOptions {
   int threads = 0;
   /// Borrowed. Storing a nonzero value ends the call with Code::kCancelled.
   const std::atomic<std::int32_t>* cancel = nullptr;
+  /// If set, gives the memory of the output at `index`: a tensor of that type and shape.
+  std::function<Tensor(std::size_t index, DType dtype, Shape shape)> allocate_output = nullptr;
 };
 
 /// A compiled model, loaded. Copies share it, and every method is safe from many threads at once.

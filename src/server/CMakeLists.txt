@@ -26,17 +26,18 @@ server_sources(grpc
   acceptor.cpp call.cpp call_loop.cpp field_limit.cpp generic_call.cpp grpc_server.cpp health.cpp
   infer_codec.cpp inference.cpp management.cpp methods.cpp)
 server_sources(http
-  compression.cpp connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
+  connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
   routes.cpp tls.cpp wire.cpp)
 server_sources(http/handlers
   inference.cpp metadata.cpp monitoring.cpp repository.cpp shared_memory.cpp)
 server_sources(http/json
   control.cpp documents.cpp element.cpp generate.cpp reader.cpp request.cpp response.cpp)
 server_sources(observability
-  log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp trace_file.cpp trace_record.cpp)
+  custom_metrics.cpp log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp
+  trace_file.cpp trace_record.cpp)
 server_sources(protocol
-  access.cpp byte_budget.cpp classification.cpp header_filter.cpp packing.cpp port.cpp reply.cpp
-  request_builder.cpp service.cpp shared_memory.cpp)
+  access.cpp byte_budget.cpp classification.cpp compression.cpp header_filter.cpp packing.cpp
+  port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp)
 server_sources(repository
   binding.cpp compiled_model.cpp deployment.cpp life_cycle.cpp listing.cpp loader.cpp
   model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <variant>
@@ -20,19 +21,30 @@ namespace ingot::server {
 
 struct Model;
 class Trace;
+class Wait;
 
 using Clock = std::chrono::steady_clock;
 
 /// Says that nobody waits for an answer any more. Copies share one flag. Thread-safe.
 class CancellationToken {
  public:
-  void cancel() const { flag_->store(1, std::memory_order_relaxed); }
-  [[nodiscard]] bool cancelled() const { return flag_->load(std::memory_order_relaxed) != 0; }
+  void cancel() const {
+    state_->flag.store(1, std::memory_order_relaxed);
+    state_->source.request_stop();
+  }
+  [[nodiscard]] bool cancelled() const { return state_->flag.load(std::memory_order_relaxed) != 0; }
   /// For RunOptions::cancel.
-  [[nodiscard]] const std::atomic<std::int32_t>* flag() const { return flag_.get(); }
+  [[nodiscard]] const std::atomic<std::int32_t>* flag() const { return &state_->flag; }
+  /// For a std::stop_callback, which runs inside cancel() and so must neither block nor answer.
+  [[nodiscard]] std::stop_token stop_token() const { return state_->source.get_token(); }
 
  private:
-  std::shared_ptr<std::atomic<std::int32_t>> flag_ = std::make_shared<std::atomic<std::int32_t>>(0);
+  struct State {
+    std::atomic<std::int32_t> flag = 0;
+    std::stop_source source;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 /// An integer is unsigned unless it is negative.
@@ -41,6 +53,20 @@ using Parameters = std::map<std::string, Parameter, std::less<>>;
 
 /// Tensors by position, with gaps for those left out.
 using Tensors = std::vector<std::optional<Tensor>>;
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Where a caller would like its outputs, which spares it a copy. Thread-safe.
+class OutputMemory {
+ public:
+  virtual ~OutputMemory() = default;
+
+  /// The elements are undefined. Not for DType::kBytes.
+  [[nodiscard]] virtual Tensor allocate(DType dtype, Shape shape) = 0;
+};
 
 using SequenceId = std::variant<std::uint64_t, std::string>;
 
@@ -73,6 +99,12 @@ struct Request {
   CancellationToken cancellation;
   /// Null unless the request is traced.
   std::shared_ptr<Trace> trace;
+  /// Whether nothing else reads the inputs that the client gave, so a backend may write to them.
+  bool owns_inputs = false;
+  /// May be null. A backend uses it where it can, so an output may still lie elsewhere.
+  std::shared_ptr<OutputMemory> output_memory;
+  /// Null unless another model's instance is held until this request is answered.
+  std::shared_ptr<Wait> wait;
 };
 
 /// When the execution that made a response passed each stage. All zero if there was none.
@@ -91,8 +123,8 @@ struct CacheUse {
 
 /// One part of the answer to a request.
 struct Response {
-  /// In the order of Request::outputs; only a decoupled model leaves gaps. Empty when there is an
-  /// error, and in a response that only says that it is final.
+  /// In the order of Request::outputs; a Python or decoupled model may leave gaps. Empty when
+  /// there is an error, and in a response that only says that it is final.
   Tensors outputs;
   std::optional<Error> error;
   /// No response follows this one.

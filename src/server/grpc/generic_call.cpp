@@ -9,8 +9,8 @@
 
 #include "core/fail.h"
 #include "server/grpc/field_limit.h"
-#include "server/http/compression.h"
 #include "server/observability/trace.h"
+#include "server/protocol/compression.h"
 
 namespace ingot::server::rpc {
 namespace {

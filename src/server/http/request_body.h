@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "server/http/compression.h"
 #include "server/protocol/byte_budget.h"
+#include "server/protocol/compression.h"
 
 namespace ingot::server {
 

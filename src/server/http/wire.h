@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "server/http/compression.h"
 #include "server/http/message.h"
 #include "server/protocol/byte_budget.h"
+#include "server/protocol/compression.h"
 #include "server/protocol/listen_options.h"
 
 namespace ingot::server {

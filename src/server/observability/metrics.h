@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "server/observability/custom_metrics.h"
 #include "server/observability/machine.h"
 #include "server/repository/repository.h"
 
@@ -11,8 +12,11 @@ namespace ingot::server {
 class Metrics {
  public:
   [[nodiscard]] std::string text(const Repository& repository);
+  /// Those that models define, which text() includes.
+  [[nodiscard]] CustomMetrics& custom() { return custom_; }
 
  private:
+  CustomMetrics custom_;
   CpuMeter cpu_;
 };
 

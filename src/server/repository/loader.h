@@ -7,16 +7,20 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ingot/compile.h"
 #include "server/backends/backend.h"
+#include "server/backends/python/options.h"
 #include "server/repository/repository.h"
 #include "server/scheduling/batch_policy.h"
 #include "server/scheduling/executor.h"
 #include "server/scheduling/response_cache.h"
 
 namespace ingot::server {
+
+class Hosts;
 
 struct LoaderOptions {
   /// For a model whose rows are independent and whose configuration, if any, gives no batch size.
@@ -30,6 +34,7 @@ struct LoaderOptions {
   /// Its `progress` stops a compilation by throwing.
   CompileSettings compile_settings;
   CompileOptions compile_options;
+  PythonOptions python;
   /// By the name that a configuration gives, besides those that are built in.
   std::map<std::string, BackendLoader> backends;
 };
@@ -42,6 +47,8 @@ struct LoadContext {
   const Repository& repository;
   /// Null if the server has none.
   const ResponseCache* cache = nullptr;
+  /// Null if there is no server around the models, and then no backend can be hosted.
+  Hosts* hosts = nullptr;
 };
 
 /// A model in Triton's layout: an optional config.pbtxt, and a folder for each version.
@@ -50,6 +57,18 @@ struct ModelFolder {
   std::filesystem::path path;
   /// Takes the place of config.pbtxt.
   std::optional<std::string> config_json;
+  /// As Hosting::folder_owner.
+  std::shared_ptr<const void> owner = nullptr;
+};
+
+/// One version of a model that is in no repository.
+struct AddedModel {
+  std::string name;
+  std::int64_t version = 1;
+  /// An executable may have none, or a partial one. A hosted backend's is whole, and its
+  /// instance_group says how often the loader is called.
+  std::optional<std::string> config_json;
+  std::variant<Executable, BackendLoader> source;
 };
 
 /// The models that must be served before this one loads: an ensemble's steps. None if the

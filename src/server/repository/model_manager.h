@@ -61,6 +61,13 @@ class ModelManager {
   /// Throws if the name is taken. Call it before start().
   void add(const std::string& name, const Executable& executable);
 
+  /// The same for one version, beside any others that were added under its name. These two may be
+  /// called at any time before stop(). They load on the caller's thread, when no other load runs,
+  /// and throw if that fails.
+  void add(AddedModel model);
+  /// Once the manager has started, it loads from the folder what its mode loads at the start.
+  void add_repository(const std::filesystem::path& folder);
+
   /// Loads what the mode loads at the start, on the caller's thread, and then begins to poll or to
   /// take requests. A model that fails is logged and shown in index(). Throws only if interrupted.
   void start();
@@ -69,7 +76,8 @@ class ModelManager {
   void stop();
 
   /// These need ControlMode::kExplicit. A load that fails leaves what was served. The dependents
-  /// are, as Triton calls them, the steps that were loaded only for this ensemble's sake.
+  /// are, as Triton calls them, the steps that were loaded only for this ensemble's sake. Called
+  /// by a backend while it is being loaded, and on that thread, they act before they return.
   void load(std::string name, ModelOverrides overrides, Done done);
   void unload(std::string name, bool with_dependents, Done done);
 

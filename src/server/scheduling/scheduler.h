@@ -17,6 +17,9 @@ class Scheduler {
   /// How many requests have yet to start.
   [[nodiscard]] virtual std::size_t waiting() const = 0;
 
+  /// Why it cannot answer now, such as a worker's death; empty if it can. Never blocks.
+  [[nodiscard]] virtual std::string unready_reason() const { return {}; }
+
   /// Whether any sequence has started here and not ended. Each pins its Model meanwhile.
   [[nodiscard]] virtual bool has_sequences() const { return false; }
   [[nodiscard]] virtual bool holds(const SequenceId&) const { return false; }

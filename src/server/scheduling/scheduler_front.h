@@ -14,6 +14,7 @@ class SchedulerFront : public Scheduler {
       : scheduler_(std::move(scheduler)) {}
 
   [[nodiscard]] std::size_t waiting() const final { return scheduler_->waiting(); }
+  [[nodiscard]] std::string unready_reason() const override { return scheduler_->unready_reason(); }
   [[nodiscard]] bool has_sequences() const final { return scheduler_->has_sequences(); }
   [[nodiscard]] bool holds(const SequenceId& id) const final { return scheduler_->holds(id); }
   void abandon(const SequenceId& id) final { scheduler_->abandon(id); }

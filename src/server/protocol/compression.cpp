@@ -1,4 +1,4 @@
-#include "server/http/compression.h"
+#include "server/protocol/compression.h"
 
 #define ZLIB_CONST
 #include <zlib.h>

@@ -1,0 +1,43 @@
+// Which instances wait for which models, so that a call that could never be answered fails instead.
+// One graph serves the process. Everything here is thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/request.h"
+#include "server/scheduling/scheduler.h"
+
+namespace ingot::server {
+
+/// One instance of a hosted model.
+class Seat;
+using Seats = std::vector<std::shared_ptr<Seat>>;
+
+/// The instances of one version. `model` names it in errors.
+Seats make_seats(std::string model, std::size_t count);
+
+/// Says that the seat is taken by `batch` for as long as it exists: around Backend::execute.
+class Occupation {
+ public:
+  Occupation(Seat& seat, std::span<const Job> batch);
+  Occupation(const Occupation&) = delete;
+  Occupation& operator=(const Occupation&) = delete;
+  ~Occupation();
+
+ private:
+  Seat& seat_;
+};
+
+/// For Request::wait: the seat's present batch cannot end before that request has. It lapses when
+/// the batch ends. Null if the seat is free.
+std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat);
+
+/// Goes in front of the scheduler that fills `seats`. It fails a request that has a Wait if that
+/// completes a cycle in which no instance can ever come free, and the error names the cycle.
+std::shared_ptr<Scheduler> with_cycle_check(std::shared_ptr<Scheduler> scheduler, Seats seats);
+
+}  // namespace ingot::server
