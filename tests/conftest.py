@@ -3,6 +3,7 @@ import os
 import pytest
 
 import runners
+from triton_clients import Protocol
 
 # Read when ONNX Runtime is imported, which happens while the tests are collected.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -33,3 +34,15 @@ def _private_environment(tmp_path_factory):
 def runner(request, tmp_path_factory):
     """Compiles a model for each target in turn, and returns the function that runs it."""
     return lambda source: runners.runner_for(source, request.param, tmp_path_factory)
+
+
+@pytest.fixture(params=["http", "grpc"])
+def protocol(request):
+    return Protocol(request.param)
+
+
+@pytest.fixture
+def client(protocol, server):
+    """A client of each protocol in turn, for the module's own `server`."""
+    with protocol.connect(server) as connected:
+        yield connected

@@ -1,7 +1,6 @@
 import pytest
 import tritonclient.http as triton
 from served_models import MODELS, save
-from triton_clients import Protocol
 
 import serving
 
@@ -22,8 +21,3 @@ def server(model_files):
 def client(server):
     with triton.InferenceServerClient(server.url, concurrency=8) as connected:
         yield connected
-
-
-@pytest.fixture(params=["http", "grpc"])
-def protocol(request):
-    return Protocol(request.param)

@@ -8,10 +8,10 @@ import urllib.request
 import grpc
 import numpy as np
 import pytest
-from triton_clients import wait_until, write_model
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import serving
+from triton_clients import wait_until, write_model
 
 DATATYPES = [
     *("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),

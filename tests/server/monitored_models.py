@@ -1,6 +1,7 @@
 """A small repository for the tests of statistics, metrics, traces and logs."""
 
 import numpy as np
+
 from triton_clients import write_model
 
 SIGNATURE = """

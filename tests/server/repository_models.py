@@ -6,6 +6,7 @@ import threading
 import numpy as np
 from onnx import helper
 from served_models import make_model
+
 from triton_clients import write_model
 
 TENSORS = """

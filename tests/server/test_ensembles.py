@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from onnx import helper
 from served_models import assert_matches, center, make_model, mlp, reference, rows
-from triton_clients import Protocol, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, write_model
 
 HEADS = ("float32", ["batch", 3])
 DIFFERENCE = make_model(

@@ -14,9 +14,10 @@ import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from grpc_calls import DATATYPES, SMALL_WINDOW, Gate, Stream, connect, fails, request, values_of
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from triton_clients import wait_until
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
+
+from triton_clients import wait_until
 
 CONTENTS = {
     "BOOL": "bool_contents",

@@ -26,11 +26,11 @@ from grpc_calls import (
     values_of,
 )
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from triton_clients import wait_until, write_model
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import wait_until, write_model
 
 Health = health_pb2.HealthCheckResponse
 LIVE = service_pb2.ServerLiveRequest()

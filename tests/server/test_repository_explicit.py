@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 import pytest
 from repository_models import IDENTITY, TENSORS, Caller, chain, times, write_times
-from triton_clients import wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import wait_until, write_model
 
 CONFIG = {
     "input": [{"name": "INPUT0", "data_type": "TYPE_FP32", "dims": [-1]}],

@@ -7,10 +7,10 @@ import subprocess
 import onnx
 import pytest
 from repository_models import IDENTITY, Caller, chain, times, write_times
-from triton_clients import Protocol, wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, wait_until, write_model
 
 EXPLICIT = "--model-control-mode=explicit"
 NOT_ALLOWED = "explicit model load / unload is not allowed if polling is enabled"

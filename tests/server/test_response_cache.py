@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from repository_models import IDENTITY, Caller, chain, write_times
 from served_models import assert_matches, mlp, reference, rows
-from triton_clients import write_model
 
 import serving
+from triton_clients import write_model
 
 CACHED = "response_cache { enable: true }"
 PARAMETERS_CONFIG = f"""

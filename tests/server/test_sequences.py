@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from served_models import make_model
-from triton_clients import Protocol, wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, wait_until, write_model
 
 NEEDS_START = "must specify the START flag on the first request of the sequence"
 AN_HOUR = 3_600_000_000

@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 import numpy as np
 import plain_http
 import pytest
-from triton_clients import Protocol, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, write_model
 
 CONFIG = """
 backend: "identity"

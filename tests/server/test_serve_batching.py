@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import served_models
-from triton_clients import Protocol, wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, wait_until, write_model
 
 AN_HOUR = 3_600_000_000
 SIGNATURE = """

@@ -23,10 +23,10 @@ from served_models import (
     rows,
     save,
 )
-from triton_clients import write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import write_model
 
 
 def ingot(*arguments):

@@ -11,11 +11,11 @@ import tritonclient.http
 from google.protobuf import json_format
 from onnx import helper
 from served_models import MODELS, assert_matches, make_model, reference, rows, save
-from triton_clients import Protocol, write_model
 from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, write_model
 
 node = helper.make_node
 

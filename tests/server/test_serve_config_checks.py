@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from onnx import helper
 from served_models import MODELS, make_model
-from triton_clients import write_model
 from tritonclient.grpc import model_config_pb2
 
 import serving
+from triton_clients import write_model
 
 IDENTITY = """backend: "identity"
 input [ { name: "INPUT0" data_type: TYPE_FP32 dims: [ -1 ] } ]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from triton_clients import wait_until, write_model
 from tritonclient.utils import InferenceServerException, serialize_byte_tensor, shared_memory
 
 import serving
+from triton_clients import wait_until, write_model
 
 SHM = Path("/dev/shm")
 LABELS = ["ant", "bee", "cat", "dog"]

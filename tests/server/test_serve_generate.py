@@ -4,9 +4,9 @@ import json
 
 import pytest
 from plain_http import call, opened
-from triton_clients import wait_until, write_model
 
 import serving
+from triton_clients import wait_until, write_model
 
 ECHO = """
     backend: "identity"

@@ -26,10 +26,10 @@ from served_models import (
     reference,
     rows,
 )
-from triton_clients import wait_until
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import wait_until
 
 JSON_SIZE = "Inference-Header-Content-Length"
 

@@ -12,10 +12,10 @@ import pytest
 import tritonclient.http as triton
 from certificates import make_certificates
 from served_models import inputs, read_response
-from triton_clients import wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import wait_until, write_model
 
 LIVE = b"GET /v2/health/live HTTP/1.1\r\n\r\n"
 

@@ -7,10 +7,10 @@ import re
 
 import pytest
 from monitored_models import call, repository_flags
-from triton_clients import Protocol
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol
 
 DEFAULTS = {
     "log_file": "",

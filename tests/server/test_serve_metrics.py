@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from monitored_models import ECHO, SIGNATURE, call, repository_flags
-from triton_clients import Protocol, wait_until, write_model
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import Protocol, wait_until, write_model
 
 ODD_NAME = 'say "é"'
 CONFIGS = {

@@ -8,10 +8,10 @@ import pytest
 import tritonclient.http as triton
 from plain_http import call, opened
 from served_models import JSON_DTYPES, inputs
-from triton_clients import write_model
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import serving
+from triton_clients import write_model
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
 JSON_SIZE = "Inference-Header-Content-Length"

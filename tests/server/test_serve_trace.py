@@ -5,10 +5,10 @@ import json
 
 import pytest
 from monitored_models import call, repository_flags
-from triton_clients import wait_until
 from tritonclient.utils import InferenceServerException
 
 import serving
+from triton_clients import wait_until
 
 STAGES = [
     "REQUEST_START",
