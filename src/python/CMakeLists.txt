@@ -5,14 +5,27 @@ find_package(nanobind CONFIG REQUIRED)
 
 # nanobind's own sources, which are built here too, shadow names.
 add_compile_options(-Wno-shadow)
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN ingot NB_SUPPRESS_WARNINGS
-  arrays.cpp builder.cpp compile.cpp errors.cpp executable.cpp log.cpp module.cpp)
-ingot_export_headers(_native python)
-target_sources(_native PRIVATE session.cpp step_io.cpp)
-target_link_libraries(_native PRIVATE ingot Python::NumPy)
-set_target_properties(_native PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}"
-  BUILD_WITH_INSTALL_RPATH ON
-  INSTALL_RPATH "$ORIGIN/lib")
-install(TARGETS _native LIBRARY DESTINATION ingot)
-add_dependencies(binaries _native)
+
+# The modules share one domain, and so their classes and the translation of errors.
+function(ingot_python_module name)
+  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN ingot NB_SUPPRESS_WARNINGS ${ARGN})
+  ingot_export_headers(${name} python)
+  target_link_libraries(${name} PRIVATE ingot Python::NumPy)
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}"
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH "$ORIGIN/lib")
+  install(TARGETS ${name} LIBRARY DESTINATION ingot)
+  add_dependencies(binaries ${name})
+endfunction()
+
+ingot_python_module(_native
+  arrays.cpp builder.cpp compile.cpp errors.cpp executable.cpp log.cpp module.cpp session.cpp
+  step_io.cpp)
+
+# Apart from _native, so that `import ingot` does not load the server and gRPC.
+ingot_python_module(_native_server arrays.cpp server/module.cpp)
+target_link_libraries(_native_server PRIVATE ingot_server)
+
+# Python callables as a backend.
+target_sources(_native_server PRIVATE)
