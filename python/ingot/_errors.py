@@ -19,3 +19,9 @@ class InvalidArgument(Error, ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "invalid_argument")
+
+
+class UnrecoverableError(Error):
+    """Raised by a bound function that can serve no more. The server then stops."""
+
+    __module__ = "ingot"
