@@ -2,26 +2,63 @@
 
 from ingot._builder import Builder
 from ingot._compile import compile, load
+from ingot._context import BoundModel, model_of
+from ingot._decorators import (
+    ConstantPadder,
+    batch,
+    context,
+    fill_optionals,
+    first_value,
+    group_by_keys,
+    group_by_values,
+    pad_batch,
+    sample,
+)
 from ingot._errors import Error, InvalidArgument, UnrecoverableError
+from ingot._model_config import (
+    DynamicBatcher,
+    ModelConfig,
+    ModelWarmup,
+    QueuePolicy,
+    TimeoutAction,
+    WarmupInput,
+)
 from ingot._native import Executable, __version__
 from ingot._request import Request
 from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
 from ingot._tensor_spec import TensorSpec
 
 __all__ = [
+    "BoundModel",
     "Builder",
+    "ConstantPadder",
     "DataFlow",
+    "DynamicBatcher",
     "Error",
     "EveryN",
     "Executable",
     "InferenceSession",
     "InvalidArgument",
+    "ModelConfig",
+    "ModelWarmup",
+    "QueuePolicy",
     "Request",
     "StepIO",
     "StepIOCallback",
     "TensorSpec",
+    "TimeoutAction",
     "UnrecoverableError",
+    "WarmupInput",
     "__version__",
+    "batch",
     "compile",
+    "context",
+    "fill_optionals",
+    "first_value",
+    "group_by_keys",
+    "group_by_values",
     "load",
+    "model_of",
+    "pad_batch",
+    "sample",
 ]
