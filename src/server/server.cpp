@@ -29,6 +29,10 @@ Server::Server(ServerOptions options)
                .shared_memory = SharedMemory(options.allow_shared_memory),
                .tracer = Tracer(options.trace),
                .request_bytes = ByteBudget(options.max_queued_bytes)} {
+  take_addresses(options);
+}
+
+void Server::take_addresses(const ServerOptions& options) {
   const int io_threads = std::min(cores_, kMaxIoThreads);
   if (const auto& http = options.http) {
     listeners_.push_back(
@@ -60,9 +64,8 @@ void Server::start() {
   for (const Listener& listener : listeners_) listener.front_end->start();
 }
 
-void Server::stop() {
+void Server::stop(Clock::time_point deadline) {
   if (service_.draining.exchange(true)) return;
-  const Clock::time_point deadline = Clock::now() + exit_timeout_;
   for (const Listener& listener : listeners_) listener.front_end->drain(deadline);
   repository_.drain();
   manager_.stop();

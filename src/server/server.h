@@ -56,10 +56,16 @@ class Server {
   [[nodiscard]] const Repository& repository() const { return repository_; }
   [[nodiscard]] const std::vector<Listener>& listeners() const { return listeners_; }
 
+  /// For start_call(), from any thread.
+  [[nodiscard]] Service& service() { return service_; }
+
+  /// Takes the addresses in `options`, for a server that was made with none.
+  void take_addresses(const ServerOptions& options);
   /// Begins to accept clients.
   void start();
   /// Returns when the requests that had begun are answered or out of time. Harmless to repeat.
-  void stop();
+  void stop(Clock::time_point deadline);
+  void stop() { stop(Clock::now() + exit_timeout_); }
 
  private:
   const std::chrono::milliseconds exit_timeout_;

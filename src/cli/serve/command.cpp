@@ -9,6 +9,7 @@
 #include "cli/serve/report.h"
 #include "core/fail.h"
 #include "core/log.h"
+#include "server/grpc/grpc_server.h"
 #include "server/observability/log_settings.h"
 #include "server/repository/loader.h"
 
@@ -102,6 +103,7 @@ void serve_until_stopped(const ServeCall& call) {
 }
 
 void run(ServeCall& call) {
+  server::adopt_library_logs();
   server::update_log_settings(call.log_settings);
   if (!call.log_file.empty()) server::log_to_file(call.log_file);
   for (const std::string& flag : call.ignored) log::warning("{} has no effect", flag);

@@ -36,25 +36,6 @@ constexpr std::size_t kBookkeepingBytes = 64 << 20;
 /// 20 seconds for one that is not looking at its connection.
 constexpr auto kParting = 500ms;
 
-void adopt_library_logs() {
-  gpr_set_log_function([](gpr_log_func_args* line) {
-    if (line->severity == GPR_LOG_SEVERITY_ERROR) {
-      log::warning("gRPC: {}", line->message);
-    } else {
-      log::debug("gRPC: {}", line->message);
-    }
-  });
-  // Protobuf's are about clients' malformed messages, and the clients are told.
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
-        if (level == google::protobuf::LOGLEVEL_FATAL) {
-          log::error("protobuf: {}", message);
-        } else {
-          log::debug("protobuf: {}", message);
-        }
-      });
-}
-
 std::string contents_of(const std::filesystem::path& path) {
   const File file(path);
   std::string text(file.size(), '\0');
@@ -190,9 +171,27 @@ class GrpcServer final : public FrontEnd {
 }  // namespace
 }  // namespace rpc
 
+void adopt_library_logs() {
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    if (line->severity == GPR_LOG_SEVERITY_ERROR) {
+      log::warning("gRPC: {}", line->message);
+    } else {
+      log::debug("gRPC: {}", line->message);
+    }
+  });
+  // Protobuf's are about clients' malformed messages, and the clients are told.
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
+        if (level == google::protobuf::LOGLEVEL_FATAL) {
+          log::error("protobuf: {}", message);
+        } else {
+          log::debug("protobuf: {}", message);
+        }
+      });
+}
+
 std::unique_ptr<FrontEnd> make_grpc_server(const ListenOptions& options, Service& service,
                                            int threads) {
-  rpc::adopt_library_logs();
   return std::make_unique<rpc::GrpcServer>(options, service, threads);
 }
 
