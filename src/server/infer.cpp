@@ -34,6 +34,7 @@ class Observer {
   Observer(const Request& request, ResponseSink sink)
       : sink_(std::move(sink)), outcome_{.arrived = Clock::now(), .rows = rows_of(request)} {
     if (request.trace) trace_arrival(request, outcome_.arrived);
+    request.model->statistics->count_unanswered(1);
   }
 
   void operator()(const Request& request, Response response) {
@@ -44,8 +45,10 @@ class Observer {
       request.model->statistics->count_first_response(Clock::now() - outcome_.arrived);
     }
     if (request.trace) request.trace->note_response(request, response);
-    if (response.final) finish(request, response);
+    const bool final = response.final;
+    if (final) finish(request, response);
     sink_(request, std::move(response));
+    if (final) request.model->statistics->count_unanswered(-1);
   }
 
  private:

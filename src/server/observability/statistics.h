@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -86,10 +87,14 @@ class Statistics {
   /// For infer().
   void count_request(const Outcome& outcome);
   void count_first_response(Clock::duration wait);
+  /// For infer(): 1 as a request arrives, and -1 once its caller has the final response.
+  void count_unanswered(int change) { unanswered_ += change; }
 
   [[nodiscard]] ModelFigures figures() const;
+  [[nodiscard]] bool has_unanswered() const { return unanswered_ > 0; }
 
  private:
+  std::atomic<std::int64_t> unanswered_ = 0;
   mutable std::mutex mutex_;
   ModelFigures figures_;
 };

@@ -83,7 +83,7 @@ void Deployment::add(const Listing& listing, const std::string& name,
     fail(Code::kInvalidArgument, "two models are named '{}': serve the file as OTHER_NAME=FILE",
          name);
   }
-  const Models versions = {load_executable(name, executable, context_)};
+  const Models versions = {load_added({.name = name, .source = executable}, context_)};
   fixed_.insert(name);
   life_cycles_.record(name, Event::kBeginLoad);
   serve({.cause = Round::Cause::kStart, .listing = listing}, name, versions, "");

@@ -327,13 +327,12 @@ std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadCon
   return VersionLoader(std::move(config), {}, earlier.version, context).load_like(earlier);
 }
 
-std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
-                                             const LoadContext& context) {
-  Config config = empty_config(name);
-  config.edit().set_name(std::move(name));
+std::shared_ptr<const Model> load_added(const AddedModel& added, const LoadContext& context) {
+  Config config = empty_config(added.name);
+  config.edit().set_name(added.name);
   config.edit().set_platform("ingot");
   config.edit().set_backend("ingot");
-  return VersionLoader(std::move(config), {}, 1, context).adopt(executable);
+  return VersionLoader(std::move(config), {}, 1, context).adopt(std::get<Executable>(added.source));
 }
 
 }  // namespace ingot::server

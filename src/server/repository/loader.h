@@ -75,17 +75,21 @@ struct AddedModel {
 /// configuration cannot be read, which load_folder() reports.
 std::vector<std::string> dependencies_of(const ModelFolder& folder, const LoaderOptions& options);
 
+/// The configuration and each version's model.py, if any version is one. Such a model may write to
+/// its folder as it loads, but not to these. Never throws.
+std::vector<std::filesystem::path> python_sources(const ModelFolder& folder,
+                                                  const LoaderOptions& options);
+
 /// Every version that the policy serves, warmed up. Logs a warning for each field that has no
-/// effect, and throws if any version fails. Nothing that it returns reads the folder again.
+/// effect, and throws if any version fails. Only a model.py reads the folder again.
 Models load_folder(const ModelFolder& folder, const LoadContext& context);
 
 /// The version of an ensemble that `earlier` describes, on its steps as they are now. Reads no
 /// file, and needs no scheduler in `earlier`. Throws if the steps no longer fit.
 std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadContext& context);
 
-/// Version 1 of a model that has no configuration.
-std::shared_ptr<const Model> load_executable(std::string name, const Executable& executable,
-                                             const LoadContext& context);
+/// As load_folder(), for one version.
+std::shared_ptr<const Model> load_added(const AddedModel& added, const LoadContext& context);
 
 /// Executable::load from a copy in memory, which no later change to the file can reach.
 Executable load_private_copy(const std::filesystem::path& path, const LoadOptions& options);

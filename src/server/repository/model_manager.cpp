@@ -273,7 +273,7 @@ class ModelManager::State {
 };
 
 ModelManager::ModelManager(ManagerOptions options, Repository& repository, Executor& executor,
-                           const ResponseCache* cache)
+                           const ResponseCache* cache, Hosts*)
     : state_(std::make_unique<State>(std::move(options), repository, executor, cache)) {}
 
 ModelManager::~ModelManager() = default;

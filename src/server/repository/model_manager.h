@@ -52,9 +52,9 @@ class ModelManager {
   using Done = std::function<void(std::optional<Error>)>;
 
   /// Throws if the options contradict each other or a repository is not a folder. Loads nothing.
-  /// The references and `cache`, which may be null, must outlive the models' requests.
+  /// The references and pointers, which may be null, must outlive the models' requests.
   ModelManager(ManagerOptions options, Repository& repository, Executor& executor,
-               const ResponseCache* cache);
+               const ResponseCache* cache, Hosts* hosts = nullptr);
   ~ModelManager();
 
   /// Serves a model that is in no repository, and that clients can neither reload nor unload.
@@ -83,7 +83,7 @@ class ModelManager {
 
   /// By name, then version. Reads the repositories' folders.
   [[nodiscard]] std::vector<ModelStatus> index(bool only_ready) const;
-  /// Whether every model that should be served is. Takes no lock.
+  /// Whether every model that should be served is, and can answer. Never waits for a load.
   [[nodiscard]] bool all_ready() const;
 
  private:

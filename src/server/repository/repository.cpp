@@ -90,7 +90,7 @@ Models Repository::all() const {
   return result;
 }
 
-void Repository::drain() const {
+Models Repository::alive() const {
   // In this order, a model that is replaced meanwhile is not missed.
   Models alive = all();
   {
@@ -99,7 +99,11 @@ void Repository::drain() const {
       if (std::shared_ptr<const Model> model = weak.lock()) alive.push_back(std::move(model));
     }
   }
-  for (const std::shared_ptr<const Model>& model : alive) model->scheduler->drain();
+  return alive;
+}
+
+void Repository::drain() const {
+  for (const std::shared_ptr<const Model>& model : alive()) model->scheduler->drain();
 }
 
 const std::shared_ptr<const Model>* Repository::served(std::string_view name,

@@ -39,7 +39,9 @@ class Repository {
   /// By name, then version.
   [[nodiscard]] Models all() const;
 
-  /// Calls Scheduler::drain() for every model that is still alive.
+  /// all(), and those that were replaced and still have requests or sequences.
+  [[nodiscard]] Models alive() const;
+  /// Calls Scheduler::drain() for each of those.
   void drain() const;
 
  private:
