@@ -75,17 +75,18 @@ class _Binding:
         self.served = weakref.ref(model)
         # For direct calls once the server is gone.
         self.remembered = dataclasses.replace(model, callables=())
-        self._parts: list[weakref.ref[Any]] | None
+        # The first function and its object hold all the other parts.
+        self._holders: list[weakref.ref[Any]] | None
         try:
-            self._parts = [weakref.ref(part) for pair in parts for part in pair if part is not None]
+            self._holders = [weakref.ref(part) for part in parts[0] if part is not None]
         except TypeError:
-            self._parts = None
+            self._holders = None
 
     def is_valid(self) -> bool:
         """Whether `keys` still stand for the objects that they were made from."""
         if self.served() is not None:
             return True
-        return self._parts is not None and all(part() is not None for part in self._parts)
+        return self._holders is not None and all(part() is not None for part in self._holders)
 
 
 _lock = threading.Lock()
@@ -123,22 +124,32 @@ def detach(model: BoundModel) -> None:
         _publish([binding for binding in _bindings if binding.served() is not model])
 
 
+def _nearest(candidates: list[_Binding], key: _Key) -> BoundModel | None:
+    valid = [binding for binding in candidates if binding.is_valid()]
+    if not valid:
+        return None
+    nearest = min(valid, key=lambda binding: binding.keys.index(key))
+    return nearest.served() or nearest.remembered
+
+
 def find(function: object, instance: object) -> BoundModel | None:
     """The model on whose behalf one of `layers` is called.
 
     That is the running one if the function is part of it, or of no model at all. Otherwise it is
     the latest of those to which the function is bound most directly.
     """
-    current = running.get(None)
-    for key in ((id(function), id(instance)), (id(function), id(None))):
-        candidates = _by_key.get(key, ())
+    current = running.get()
+    for owner in (instance, None):
+        key = (id(function), id(owner))
+        candidates = _by_key.get(key)
+        if candidates is None:
+            continue
         if current is not None:
             for binding in candidates:
                 if binding.served() is current or binding.remembered is current:
                     return current
-        if valid := [binding for binding in candidates if binding.is_valid()]:
-            nearest = min(valid, key=lambda binding: binding.keys.index(key))
-            return nearest.served() or nearest.remembered
+        if nearest := _nearest(candidates, key):
+            return nearest
     return current
 
 
@@ -153,11 +164,11 @@ def require(model: BoundModel | None, need: str) -> BoundModel:
 def model_of(function: Callable[..., Any] | None = None) -> BoundModel:
     """The model that `function` is bound to, or with no argument the one that is running."""
     if function is None:
-        model = running.get(None)
+        model = running.get()
         if model is None:
             raise ValidationError("model_of() needs an argument outside a bound function")
         return model
     for layer, instance in layers(function):
         if (id(layer), id(instance)) in _by_key:
             return require(find(layer, instance), f"model_of() was given {function!r}")
-    return require(running.get(None), f"model_of() was given {function!r}")
+    return require(running.get(), f"model_of() was given {function!r}")

@@ -28,6 +28,8 @@ Inputs = Mapping[str, Any]
 
 def take_requests(decorator: str, args: Arguments) -> tuple[Arguments, Sequence[Inputs], Arguments]:
     """The arguments before the requests, the requests, and those after them."""
+    if len(args) == 1 and type(args[0]) is list and args[0]:
+        return (), args[0], ()
     position = requests_position(args)
     if position is None:
         raise ValidationError(
@@ -76,9 +78,12 @@ def _split(outputs: Inputs, sizes: Sequence[int | None]) -> list[dict[str, Array
         if size is None:
             responses.append(None)
             continue
-        rows = slice(start, start + size)
-        responses.append({name: array[rows] for name, array in outputs.items()})
-        start += size
+        end = start + size
+        response = {}
+        for name, array in outputs.items():
+            response[name] = array[start:end]
+        responses.append(response)
+        start = end
     return responses
 
 
@@ -111,8 +116,9 @@ def batch(function: Function) -> Function:
             inputs = only.data if type(only) is Request else only
             sizes = [input_rows("batch", inputs, all_alike=False)]
         else:
-            sizes = [input_rows("batch", request) for request in requests]
-            inputs = _join(requests)
+            plain = [request.data if type(request) is Request else request for request in requests]
+            sizes = [input_rows("batch", request) for request in plain]
+            inputs = _join(plain)
 
         def finish(results: list[Any]) -> Any:
             result = results[0]
@@ -121,7 +127,7 @@ def batch(function: Function) -> Function:
             outputs = checked_outputs("batch", result, model, sum(sizes), padded=padded)
             return [outputs] if len(sizes) == 1 else _split(outputs, sizes)
 
-        return [(before + after, {**kwargs, **inputs})], finish
+        return [(before + after, {**kwargs, **inputs} if kwargs else inputs)], finish
 
     return wrap("batch", function, plan)
 

@@ -14,6 +14,7 @@ from collections.abc import (
     Callable,
     Generator,
     Iterator,
+    Mapping,
     Sequence,
 )
 from types import FunctionType
@@ -27,7 +28,7 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 #: Gets a result of each call. Generators advance together, and it gets each of their steps.
 Finish = Callable[[list[Any]], Any]
-Planned = tuple[Sequence[tuple[Arguments, Keywords]], Finish]
+Planned = tuple[Sequence[tuple[Arguments, Mapping[str, Any]]], Finish]
 Plan = Callable[[BoundModel | None, Arguments, Keywords], Planned]
 
 #: Stands for the step of a generator that has ended before the others.
@@ -49,7 +50,7 @@ def is_decorated(function: Function, decorator: str) -> bool:
 @contextlib.contextmanager
 def _running(model: BoundModel | None) -> Iterator[None]:
     """Tells the layers below, which several models may share, whose call this is."""
-    if running.get(None) is model:
+    if running.get() is model:
         yield
         return
     token = running.set(model)
@@ -105,7 +106,7 @@ async def _awaited(pending: list[Awaitable[Any]], finish: Finish, model: BoundMo
 def _conclude(results: list[Any], finish: Finish, model: BoundModel | None) -> Any:
     """Goes by what came back, since a foreign decorator may hide what kind of function it wraps."""
     first = results[0]
-    if type(first) not in (dict, list, tuple):
+    if not isinstance(first, (dict, list, tuple)):
         if inspect.isawaitable(first):
             return _awaited(results, finish, model)
         if isinstance(first, AsyncIterator):
@@ -163,7 +164,7 @@ def wrap(decorator: str, function: Function, plan: Plan) -> Function:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         model = find(wrapper, args[0] if args else None)
-        if model is not running.get(None):
+        if model is not running.get():
             with _running(model):
                 return run(*args, **kwargs)
         calls, finish = plan(model, args, kwargs)
@@ -183,6 +184,6 @@ def wrap(decorator: str, function: Function, plan: Plan) -> Function:
 def requests_position(args: Arguments) -> int | None:
     """Where the list of requests is: `self`, or what `functools.partial` adds, comes before it."""
     for position, argument in enumerate(args):
-        if isinstance(argument, list | tuple) and argument and hasattr(argument[0], "keys"):
+        if isinstance(argument, (list, tuple)) and argument and hasattr(argument[0], "keys"):
             return position
     return None
