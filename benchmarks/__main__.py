@@ -1,4 +1,4 @@
-"""Times Ingot beside ONNX Runtime and prints Markdown tables."""
+"""Times Ingot beside its peers and prints Markdown tables."""
 
 import argparse
 import os
@@ -14,6 +14,7 @@ from benchmarks import (
     compilation,
     inference,
     loading,
+    python_models,
     report,
     serving_memory,
     serving_speed,
@@ -28,7 +29,7 @@ ONE_MODEL_PARTS = {
     "serve": ("mlp", serving_speed.measure),
     "soak": ("mobilenetv2", serving_memory.measure),
 }
-PARTS = ("speed", "compile", "cache", "load", *ONE_MODEL_PARTS)
+PARTS = ("speed", "compile", "cache", "load", *ONE_MODEL_PARTS, "python")
 
 
 def parse_arguments() -> tuple[list[str], list[inference.Case]]:
@@ -47,9 +48,11 @@ def parse_arguments() -> tuple[list[str], list[inference.Case]]:
             parser.error(f"{name!r} is not one of {', '.join([*PARTS, *selectors])}")
     parts = [part for part in PARTS if part in names]
     cases = [case for case in inference.CASES if case.model in names or case.name in names]
+    # The part "python" runs none of the models.
+    unwanted = ["python"] if cases else []
     cases = cases or list(inference.CASES)
     models = {case.model for case in cases}
-    unwanted = [part for part, (model, _) in ONE_MODEL_PARTS.items() if model not in models]
+    unwanted += [part for part, (model, _) in ONE_MODEL_PARTS.items() if model not in models]
     return parts or [part for part in PARTS if part not in unwanted], cases
 
 
@@ -59,7 +62,9 @@ def main() -> None:
     for part, (model, measure) in ONE_MODEL_PARTS.items():
         if part in parts:
             measure(zoo.path(model))
-    if set(parts) <= set(ONE_MODEL_PARTS):
+    if "python" in parts:
+        python_models.measure()
+    if set(parts) <= {*ONE_MODEL_PARTS, "python"}:
         return
     models = {case.model: zoo.path(case.model) for case in cases}
     if "compile" in parts:

@@ -5,12 +5,19 @@ import re
 import struct
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import numpy
 
+from benchmarks import report
+
 SECONDS = 1
+
+Message = tuple[bytes, dict[str, object]]
+"""A body and its headers."""
 
 _WRK_SCRIPT = """
 wrk.method = "POST"
@@ -54,17 +61,65 @@ def wrk(url: str, body: bytes, headers: dict[str, object], connections: int, cor
     return Load(requests, requests / duration * 1e6, p50 / 1e6, p99 / 1e6)
 
 
-def h2load(url: str, message: bytes, connections: int, core: int) -> Load:
-    """Unary gRPC calls. It cannot see their status, so the caller must check that."""
+def grpc_calls(url: str, message: bytes, connections: int, core: int) -> Load:
+    """Unary calls. It cannot see their status, so the caller must check that."""
+    body = struct.pack(">BI", 0, len(message)) + message
+    headers: dict[str, object] = {"content-type": "application/grpc", "te": "trailers"}
+    command = [*on_core(core), "h2load", f"-D{SECONDS}"]
+    return _h2load(command, url, body, headers, connections)
+
+
+def counted_posts(url: str, message: Message, connections: int, requests: int) -> Load:
+    """Unlike wrk it never hangs up in mid-request, which can crash Triton."""
+    return _h2load(["h2load", "--h1", f"-n{requests}"], url, *message, connections)
+
+
+def _h2load(
+    command: list[str], url: str, body: bytes, headers: dict[str, object], connections: int
+) -> Load:
+    options = [f"-c{connections}", "-m1", "-dbody", "--log-file=log"]
+    options += [f"-H{name}: {value}" for name, value in headers.items()]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "body").write_bytes(struct.pack(">BI", 0, len(message)) + message)
-        command = [
-            *(*on_core(core), "h2load", f"-c{connections}", "-m1", f"-D{SECONDS}", "-dbody"),
-            *("-Hcontent-type: application/grpc", "-Hte: trailers", "--log-file=log", url),
-        ]
-        output = subprocess.check_output(command, cwd=folder, text=True)
+        Path(folder, "body").write_bytes(body)
+        output = subprocess.check_output([*command, *options, url], cwd=folder, text=True)
         times = numpy.loadtxt(Path(folder, "log"), usecols=2) / 1e6
     rate = re.search(r"([\d.]+) req/s", output)
     if not rate or " 0 failed" not in output:
         raise RuntimeError(f"requests failed:\n{output}")
     return Load(len(times), float(rate[1]), *numpy.percentile(times, [50, 99]))
+
+
+def take_turns(
+    senders: dict[str, Callable[[int], Load]], connections: int, rounds: int
+) -> dict[str, list[Load]]:
+    loads: dict[str, list[Load]] = {name: [] for name in senders}
+    order = list(senders)
+    for _ in range(rounds):
+        for name in order:
+            loads[name].append(senders[name](connections))
+        order.reverse()
+    return loads
+
+
+def print_comparison(name: str, busy: list[Load], peer: list[Load], alone: list[Load]) -> None:
+    ratios = [ours.rate / theirs.rate for ours, theirs in zip(busy, peer, strict=True)]
+    report.print_row(
+        name,
+        f"{median(load.rate for load in busy):,.0f}",
+        f"{median(ratios):.2f}",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+        report.duration(median(load.p50 for load in alone)),
+        report.duration(median(load.p99 for load in alone)),
+    )
+
+
+def triton_message(name: str, array: numpy.ndarray) -> Message:
+    """An HTTP request with one float32 input, in binary both ways."""
+    tensor = {"name": name, "datatype": "FP32", "shape": array.shape}
+    header = json.dumps(
+        {
+            "inputs": [{**tensor, "parameters": {"binary_data_size": array.nbytes}}],
+            "parameters": {"binary_data_output": True},
+        }
+    ).encode()
+    return header + array.tobytes(), {"Inference-Header-Content-Length": len(header)}

@@ -5,10 +5,9 @@ import json
 import os
 import subprocess
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy
 import tritonclient.grpc
@@ -37,12 +36,7 @@ def measure(model: Path) -> None:
     # With the digits that a float32 needs, as a client in any typed language writes them.
     data = [float(str(value)) for value in row[0]]
     json_body = json.dumps({"inputs": [{**tensor, "data": data}]}).encode()
-    header = json.dumps(
-        {
-            "inputs": [{**tensor, "parameters": {"binary_data_size": row.nbytes}}],
-            "parameters": {"binary_data_output": True},
-        }
-    ).encode()
+    binary = load_tools.triton_message(spec.name, row)
     message = service_pb2.ModelInferRequest(
         model_name="mlp", inputs=[tensor], raw_input_contents=[row.tobytes()]
     )
@@ -56,17 +50,15 @@ def measure(model: Path) -> None:
         numpy.testing.assert_allclose(json.loads(answer)["outputs"][0]["data"], expected[0], 1e-4)
 
         with bare_server(answer, server_core) as bare_url:
-            sizes = {"Inference-Header-Content-Length": len(header)}
             senders = {
                 BASELINE: partial(load_tools.wrk, bare_url, json_body, {}),
                 "Ingot, HTTP with JSON": partial(load_tools.wrk, url, json_body, {}),
-                "Ingot, HTTP with binary": partial(
-                    load_tools.wrk, url, header + row.tobytes(), sizes
-                ),
+                "Ingot, HTTP with binary": partial(load_tools.wrk, url, *binary),
                 "Ingot, gRPC": partial(send_grpc, server, message.SerializeToString()),
             }
-            busy = take_turns(senders, CONNECTIONS, other_cores[-1])
-            alone = take_turns(senders, 1, other_cores[-1])
+            pinned = {name: partial(send, core=other_cores[-1]) for name, send in senders.items()}
+            busy = load_tools.take_turns(pinned, CONNECTIONS, ROUNDS)
+            alone = load_tools.take_turns(pinned, 1, ROUNDS)
     print_table(busy, alone)
 
 
@@ -84,23 +76,11 @@ def send_grpc(server: serving.Server, message: bytes, connections: int, core: in
     url = f"http://{server.grpc_url}/inference.GRPCInferenceService/ModelInfer"
     with tritonclient.grpc.InferenceServerClient(server.grpc_url) as client:
         before = client.get_inference_statistics("mlp").model_stats[0].inference_count
-        load = load_tools.h2load(url, message, connections, core)
+        load = load_tools.grpc_calls(url, message, connections, core)
         computed = client.get_inference_statistics("mlp").model_stats[0].inference_count - before
     if computed < load.requests:
         raise RuntimeError(f"only {computed} of {load.requests} gRPC calls succeeded")
     return load
-
-
-def take_turns(
-    senders: dict[str, Callable[[int, int], Load]], connections: int, core: int
-) -> dict[str, list[Load]]:
-    loads: dict[str, list[Load]] = {name: [] for name in senders}
-    order = list(senders)
-    for _ in range(ROUNDS):
-        for name in order:
-            loads[name].append(senders[name](connections, core))
-        order.reverse()
-    return loads
 
 
 def print_table(busy: dict[str, list[Load]], alone: dict[str, list[Load]]) -> None:
@@ -111,12 +91,4 @@ def print_table(busy: dict[str, list[Load]], alone: dict[str, list[Load]]) -> No
         *("server", "requests/s", f"of {BASELINE}", "range", "p50", "p99"),
     )
     for name, loads in busy.items():
-        shares = [ours.rate / bare.rate for ours, bare in zip(loads, busy[BASELINE], strict=True)]
-        report.print_row(
-            name,
-            f"{median(load.rate for load in loads):,.0f}",
-            f"{median(shares):.2f}",
-            f"{min(shares):.2f} to {max(shares):.2f}",
-            report.duration(median(load.p50 for load in alone[name])),
-            report.duration(median(load.p99 for load in alone[name])),
-        )
+        load_tools.print_comparison(name, loads, busy[BASELINE], alone[name])

@@ -3,7 +3,6 @@
 `python -m models.zoo` provides them all.
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -16,13 +15,13 @@ from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from environments import HOME, python_of
 from models import miniatures
 
 EXPORTS = ("resnet50", "resnet50-dynamo", "mobilenetv2", "mobilenetv2-dynamo")
 NAMES = ("minilm", *EXPORTS, "mlp")
 
-_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ingot-dev"
-_MODELS = _HOME / "models"
+_MODELS = HOME / "models"
 _MINILM_FILES = {"minilm.onnx": "onnx/model.onnx", "minilm-tokenizer.json": "tokenizer.json"}
 _SENTENCES = (
     "The furnace was lit before dawn, and by noon the first bars had cooled enough to stack.",
@@ -42,6 +41,10 @@ def path(name: str) -> Path:
     return _provide(f"{name}.onnx")
 
 
+def minilm_tokenizer() -> Path:
+    return _provide("minilm-tokenizer.json")
+
+
 def inputs(name: str, batch: int = 1, length: int = 128) -> dict[str, np.ndarray]:
     """The same inputs at every call. Only MiniLM has a `length`."""
     if name == "minilm":
@@ -52,7 +55,7 @@ def inputs(name: str, batch: int = 1, length: int = 128) -> dict[str, np.ndarray
 
 def _padded_sentences(batch: int, length: int) -> dict[str, np.ndarray]:
     """The first row is full, and the others are padded to its length."""
-    tokenizer = Tokenizer.from_file(str(_provide("minilm-tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(minilm_tokenizer())).compile()
     ids = np.zeros((batch, length), np.int64)
     for row in range(batch):
         count = length if row == 0 else 1 + row * length // (20 * batch)
@@ -65,9 +68,9 @@ def _padded_sentences(batch: int, length: int) -> dict[str, np.ndarray]:
 
 def _provide(file: str) -> Path:
     _MODELS.mkdir(parents=True, exist_ok=True)
-    with FileLock(_HOME / "models.lock"):
+    with FileLock(HOME / "models.lock"):
         if not (_MODELS / file).exists():
-            with tempfile.TemporaryDirectory(dir=_HOME) as staging:
+            with tempfile.TemporaryDirectory(dir=HOME) as staging:
                 _make(Path(staging, file))
                 # External data first, so that a model that exists is whole.
                 for made in sorted(Path(staging).iterdir(), key=lambda p: p.name == file):
@@ -80,27 +83,12 @@ def _make(file: Path) -> None:
         print(f"Downloading {file.name} from Hugging Face into {_MODELS}", file=sys.stderr)
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", _MINILM_FILES[file.name]), file)
     elif file.stem in EXPORTS:
-        python = _torch_python()
+        python = python_of("torch")
         print(f"Exporting {file.name} into {_MODELS}", file=sys.stderr)
-        _run(python, Path(__file__).with_name("export_from_torch.py"), file)
+        exporter = Path(__file__).with_name("export_from_torch.py")
+        subprocess.run([python, exporter, file], check=True, stdout=sys.stderr)
     else:
         onnx.save(miniatures.mlp(), file)
-
-
-def _torch_python() -> Path:
-    venv = _HOME / "venv-torch"
-    wanted = Path(__file__).parents[2] / "scripts/requirements/torch.txt"
-    installed = venv / wanted.name
-    if not installed.exists() or installed.read_text() != wanted.read_text():
-        print(f"Installing PyTorch (about 5 GB) into {venv}, to export models", file=sys.stderr)
-        _run(sys.executable, "-m", "venv", venv)
-        _run(venv / "bin/python", "-m", "pip", "install", "--quiet", "-r", wanted)
-        shutil.copyfile(wanted, installed)
-    return venv / "bin/python"
-
-
-def _run(*command: str | Path) -> None:
-    subprocess.run(command, check=True, stdout=sys.stderr)
 
 
 if __name__ == "__main__":
