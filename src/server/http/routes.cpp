@@ -20,7 +20,7 @@ struct Route {
   std::string_view path;
   Api api;
   Effect effect;
-  Answer (*handler)(const Call&);
+  handlers::Answer (*handler)(const handlers::Call&);
 };
 
 using enum Api;

@@ -11,7 +11,7 @@
 #include "server/protocol/header_filter.h"
 #include "server/protocol/service.h"
 
-namespace ingot::server {
+namespace ingot::server::handlers {
 
 /// A request that has found its route and may use it. It lives until its handler returns.
 struct Call {
@@ -32,8 +32,6 @@ struct Call {
 
 /// Empty if the handler has seen to it that the client is answered. A handler may throw instead.
 using Answer = std::optional<HttpResponse>;
-
-namespace handlers {
 
 // metadata.cpp
 Answer server_live(const Call& call);
@@ -69,5 +67,4 @@ Answer log_settings(const Call& call);
 Answer update_log(const Call& call);
 Answer metrics(const Call& call);
 
-}  // namespace handlers
-}  // namespace ingot::server
+}  // namespace ingot::server::handlers
