@@ -9,43 +9,10 @@
 #include <cstring>
 #include <optional>
 
-#include "core/fail.h"
+#include "server/protocol/numbers.h"
 
 namespace ingot::server {
 namespace {
-
-template <typename Function>
-auto with_element_type(DType dtype, Function function) {
-  switch (dtype) {
-    case DType::kBool:
-      return function(bool{});
-    case DType::kInt8:
-      return function(std::int8_t{});
-    case DType::kInt16:
-      return function(std::int16_t{});
-    case DType::kInt32:
-      return function(std::int32_t{});
-    case DType::kInt64:
-      return function(std::int64_t{});
-    case DType::kUInt8:
-      return function(std::uint8_t{});
-    case DType::kUInt16:
-      return function(std::uint16_t{});
-    case DType::kUInt32:
-      return function(std::uint32_t{});
-    case DType::kUInt64:
-      return function(std::uint64_t{});
-    case DType::kFloat32:
-      return function(float{});
-    case DType::kFloat64:
-      return function(double{});
-    case DType::kFloat16:
-    case DType::kBFloat16:
-    case DType::kBytes:
-      break;
-  }
-  fail(Code::kInternal, "{} is not written as JSON numbers", name_of(dtype));
-}
 
 /// The runs of digits in a JSON number. std::from_chars alone would take "01", "1." and "nan(x)".
 struct Number {
