@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "core/fail.h"
 #include "engine/opener.h"
 #include "engine/status.h"
 #include "engine/tensor_view.h"
@@ -23,14 +24,46 @@ std::vector<TensorSpec> to_specs(std::span<const ingot_tensor_spec> specs) {
   return result;
 }
 
-/// The `allocate_output` of a call whose results are Tensors.
-void* allocate_tensor(void* results, std::size_t index, const ingot_output* output) noexcept {
+/// The outputs of one call, as the runtime asks for their memory.
+struct Results {
+  const RunOptions& options;
+  const std::vector<TensorSpec>& specs;
+  std::vector<Tensor> tensors = std::vector<Tensor>(specs.size());
+  /// Of RunOptions::allocate_output, which cannot pass through the runtime.
+  std::exception_ptr failure = nullptr;
+
+  [[nodiscard]] Tensor from_caller(std::size_t index, DType dtype, const Shape& shape) const {
+    Tensor tensor = options.allocate_output(index, dtype, shape);
+    if (tensor.dtype() != dtype || tensor.shape() != shape) {
+      fail(Code::kInvalidArgument, "output '{}' needs {} [{}], but allocate_output gave {} [{}]",
+           specs[index].name, name_of(dtype), fmt::join(shape, ", "), name_of(tensor.dtype()),
+           fmt::join(tensor.shape(), ", "));
+    }
+    if (tensor.data() != nullptr) return tensor;
+    if (tensor.byte_size() > 0) {
+      fail(Code::kInvalidArgument, "output '{}': allocate_output gave a tensor without memory",
+           specs[index].name);
+    }
+    // The runtime needs an address even for no bytes.
+    return {dtype, shape};
+  }
+};
+
+/// The runtime's `allocate_output`, whose context is a Results.
+void* allocate_tensor(void* context, std::size_t index, const ingot_output* output) noexcept {
+  Results& results = *static_cast<Results*>(context);
+  const bool is_callers = results.options.allocate_output != nullptr;
   try {
-    Tensor& tensor = static_cast<Tensor*>(results)[index];
-    tensor = {static_cast<DType>(output->dtype), Shape(output->dims, output->dims + output->rank)};
+    const auto dtype = static_cast<DType>(output->dtype);
+    Shape shape(output->dims, output->dims + output->rank);
+    Tensor& tensor = results.tensors[index];
+    tensor =
+        is_callers ? results.from_caller(index, dtype, shape) : Tensor(dtype, std::move(shape));
     return tensor.data();
-  } catch (const std::exception&) {
-    return nullptr;  // Memory ran out, which the runtime reports.
+  } catch (...) {
+    // Otherwise memory ran out, which the runtime reports.
+    if (is_callers) results.failure = std::current_exception();
+    return nullptr;
   }
 }
 
@@ -86,16 +119,19 @@ std::vector<Tensor> Executable::run(std::span<const Tensor> inputs,
                                     const RunOptions& options) const {
   std::vector<ingot_input> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), view_of);
-  std::vector<Tensor> results(outputs().size());
-  std::vector<ingot_output> placed(results.size());
+  Results results{options, outputs()};
+  std::vector<ingot_output> placed(outputs().size());
   const ingot_run_options settings = {
       .size = sizeof settings,
       .cancel = reinterpret_cast<const volatile std::int32_t*>(options.cancel),
       .allocate_output = allocate_tensor,
-      .context = results.data(),
+      .context = &results,
       .threads = options.threads};
-  check(ingot_run(handle(), views.data(), views.size(), placed.data(), placed.size(), &settings));
-  return results;
+  const ingot_status status =
+      ingot_run(handle(), views.data(), views.size(), placed.data(), placed.size(), &settings);
+  if (results.failure) std::rethrow_exception(results.failure);
+  check(status);
+  return std::move(results.tensors);
 }
 
 void Executable::save(const std::filesystem::path& path) const {

@@ -21,6 +21,19 @@ Tensors join_inputs(std::span<const Job> batch) {
   return joined;
 }
 
+/// Puts the outputs that go to the caller where it would like them.
+RunOptions options_for(const Request& request, int threads) {
+  RunOptions options{.threads = threads, .cancel = request.cancellation.flag()};
+  if (!request.output_memory) return options;
+  options.allocate_output = [&request](std::size_t index, DType dtype, Shape shape) {
+    const bool wanted =
+        index < request.model->outputs.size() && std::ranges::count(request.outputs, index) > 0;
+    return wanted ? request.output_memory->allocate(dtype, std::move(shape))
+                  : Tensor(dtype, std::move(shape));
+  };
+  return options;
+}
+
 }  // namespace
 
 void CompiledBackend::execute(std::span<Job> batch, int threads) {
@@ -37,8 +50,7 @@ Response CompiledBackend::run_alone(const Request& request, int threads) const {
   Response response{.error = reason_to_skip(request, start)};
   if (response.error) return response;
   try {
-    const std::vector<Tensor> outputs =
-        run_(request.inputs, {.threads = threads, .cancel = request.cancellation.flag()});
+    const std::vector<Tensor> outputs = run_(request.inputs, options_for(request, threads));
     const Clock::time_point computed = Clock::now();
     response.outputs.reserve(request.outputs.size());
     for (const std::size_t index : request.outputs) response.outputs.emplace_back(outputs[index]);

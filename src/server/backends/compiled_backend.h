@@ -14,7 +14,8 @@ namespace ingot::server {
 /// If that call fails, each job runs alone, so that one caller's bad data fails only that caller.
 class CompiledBackend final : public Backend {
  public:
-  /// As Executable::run, but with tensors as a Request numbers them. Returns every output.
+  /// As Executable::run, but with tensors as a Request numbers them, in RunOptions::allocate_output
+  /// too. Returns every output.
   using Run = std::function<std::vector<Tensor>(const Tensors&, const RunOptions&)>;
 
   explicit CompiledBackend(Run run) : run_(std::move(run)) {}

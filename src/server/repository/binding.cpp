@@ -147,9 +147,17 @@ std::vector<Tensor> Binding::operator()(const Tensors& inputs, const RunOptions&
       arguments.push_back(source);
     }
   }
-  std::vector<Tensor> results = executable_.run(arguments, options);
-  if (passes_results_on_) return results;
+  if (passes_results_on_) return executable_.run(arguments, options);
 
+  RunOptions renumbered{.threads = options.threads, .cancel = options.cancel};
+  if (options.allocate_output) {
+    renumbered.allocate_output = [&](std::size_t result, DType dtype, Shape shape) {
+      const auto output = std::ranges::find(outputs_, result, &Output::result);
+      if (output == outputs_.end()) return Tensor(dtype, std::move(shape));
+      return options.allocate_output(output - outputs_.begin(), dtype, std::move(shape));
+    };
+  }
+  std::vector<Tensor> results = executable_.run(arguments, renumbered);
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (const auto& [result, declared, shape_source] : outputs_) {

@@ -46,6 +46,8 @@ Response join(std::map<std::int64_t, Response> pieces, std::size_t output_count)
 Job SplitRequest::cut(std::int64_t rows) {
   const std::int64_t first = std::exchange(rows_cut_, rows_cut_ + rows);
   Request piece = request();
+  // The caller gets a copy of the pieces' outputs, joined.
+  piece.output_memory = nullptr;
   for (std::optional<Tensor>& input : piece.inputs) {
     if (input) input = input->rows(first, rows);
   }
