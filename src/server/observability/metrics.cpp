@@ -150,7 +150,7 @@ std::string Metrics::text(const Repository& repository) {
   scrape.gauge("nv_cpu_memory_used_bytes", "The machine's memory in use", {}, memory.used);
   scrape.gauge("process_resident_memory_bytes", "The server's resident memory", {},
                memory.resident);
-  return scrape.text();
+  return scrape.text() + custom_.text();
 }
 
 }  // namespace ingot::server
