@@ -18,7 +18,7 @@ function(server_sources folder)
   target_sources(ingot_server PRIVATE ${ARGN})
 endfunction()
 server_sources(backends
-  compiled_backend.cpp identity_backend.cpp)
+  compiled_backend.cpp identity_backend.cpp named_outputs.cpp)
 server_sources(config
   complete.cpp config.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp signature.cpp
   support.cpp validate.cpp)
@@ -36,8 +36,8 @@ server_sources(observability
   custom_metrics.cpp log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp
   trace_file.cpp trace_record.cpp)
 server_sources(protocol
-  access.cpp byte_budget.cpp classification.cpp compression.cpp header_filter.cpp packing.cpp
-  port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp)
+  access.cpp byte_budget.cpp call.cpp classification.cpp compression.cpp header_filter.cpp
+  packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp)
 server_sources(repository
   binding.cpp compiled_model.cpp deployment.cpp life_cycle.cpp listing.cpp loader.cpp
   model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp
@@ -45,7 +45,7 @@ server_sources(repository
 server_sources(scheduling
   batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
   ensemble_run.cpp response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
-  sequence_request.cpp split_request.cpp strand.cpp timer.cpp workers.cpp)
+  sequence_request.cpp split_request.cpp strand.cpp timer.cpp wait_graph.cpp workers.cpp)
 
 ingot_export_headers(ingot_server server)
 target_link_libraries(ingot_server

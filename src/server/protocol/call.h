@@ -27,6 +27,8 @@ struct Origin {
   std::vector<CancellationToken> cancellations;
   /// The instance that is held until the call is answered; null if none is.
   std::shared_ptr<Seat> seat;
+  /// The Request::wait of those that cannot be answered before the call is, with a seat or without.
+  std::vector<std::shared_ptr<Wait>> waits;
 };
 
 /// Without a seat.

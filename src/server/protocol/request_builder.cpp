@@ -118,7 +118,8 @@ std::uint64_t classes_of(const TensorSpec& output, const Parameters& parameters)
 RequestBuilder::RequestBuilder(Service& service, std::shared_ptr<const Model> model,
                                CancellationToken cancellation)
     : service_(&service),
-      request_{.model = std::move(model), .cancellation = std::move(cancellation)},
+      request_{
+          .model = std::move(model), .cancellation = std::move(cancellation), .owns_inputs = true},
       declared_(request_.model->inputs.size()) {
   request_.inputs.resize(declared_.size());
 }
@@ -200,6 +201,11 @@ void RequestBuilder::set_input(std::size_t index, Tensor tensor) {
          model().inputs[index].name);
   }
   request_.inputs[index] = std::move(tensor);
+}
+
+void RequestBuilder::lend_input(std::size_t index, Tensor tensor) {
+  set_input(index, std::move(tensor));
+  request_.owns_inputs = false;
 }
 
 void RequestBuilder::set_raw_input(std::size_t index, Shape shape,

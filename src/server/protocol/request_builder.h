@@ -45,8 +45,11 @@ class RequestBuilder {
   [[nodiscard]] bool has_data(std::size_t index) const {
     return request_.inputs[index].has_value();
   }
-  /// Gives a declared input its data, in the declared type and shape. Throws if it has some.
+  /// Gives a declared input its data, in the declared type and shape. Throws if it has some. The
+  /// model may write to the tensor, so nothing else may use its memory.
   void set_input(std::size_t index, Tensor tensor);
+  /// The same for memory that stays its owner's. The model then writes to no input.
+  void lend_input(std::size_t index, Tensor tensor);
   /// The same from packed little-endian elements, which are copied and need no alignment.
   void set_raw_input(std::size_t index, Shape shape, std::span<const std::byte> bytes);
 

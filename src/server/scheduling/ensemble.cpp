@@ -55,6 +55,19 @@ class Ensemble final : public Scheduler, public std::enable_shared_from_this<Ens
 
   [[nodiscard]] std::size_t waiting() const override { return context_.unstarted; }
 
+  [[nodiscard]] std::string unready_reason() const override {
+    for (const EnsemblePlan::Step& step : context_.plan.steps) {
+      std::string reason;
+      try {
+        reason = context_.plan.model_of(step, context_.repository, {})->scheduler->unready_reason();
+      } catch (const Error& error) {
+        reason = error.what();
+      }
+      if (!reason.empty()) return fmt::format("{} is not ready: {}", step.label, reason);
+    }
+    return {};
+  }
+
   [[nodiscard]] bool has_sequences() const override {
     const std::lock_guard lock(mutex_);
     return !sequences_.empty();

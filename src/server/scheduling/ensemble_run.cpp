@@ -6,7 +6,10 @@
 #include "core/fail.h"
 #include "server/observability/statistics.h"
 #include "server/observability/trace.h"
+#include "server/protocol/datatype.h"
 #include "server/scheduling/ensemble_binding.h"
+#include "server/scheduling/wait_graph.h"
+#include "server/tensor_specs.h"
 
 namespace ingot::server {
 
@@ -56,12 +59,15 @@ void EnsembleRun::fail_once(const Error& error, const EnsemblePlan::Step* step) 
   unstarted_.reset();
   // Steps that are still at work keep the rows counted.
   if (calls_ == 0) rows_.reset();
+  if (wait_) end_wait(*wait_);
   job_.fail(in_ensemble(plan_.signature.name, error, step));
 }
 
 void EnsembleRun::start() {
   choose_steps();
   start_ = context_->executor.now();
+  if (const auto& call = job_.request().wait)
+    wait_ = pass_wait_through(*call, plan_.signature.name);
   const std::shared_ptr<Frame> frame = new_frame();
   if (!plan_.streaming_step) answering_.push_back(frame);
   const Tensors& inputs = job_.request().inputs;
@@ -162,13 +168,15 @@ Request EnsembleRun::request_for(const Call& call) {
                   .priority = whole.priority,
                   .timeout = whole.timeout,
                   .deadline = whole.deadline,
-                  .cancellation = whole.cancellation};
+                  .cancellation = whole.cancellation,
+                  .wait = wait_};
   const EnsemblePlan::Step& step = plan_.steps[call.step];
+  if (whole.output_memory && answers_request(step)) request.output_memory = whole.output_memory;
   for (const auto& [name, tensor] : step.inputs) {
     const std::size_t index = input_index(model, name);
-    std::optional<Tensor>& value = call.frame->values[tensor];
-    if (value) request.inputs[index] = fit_to(model, model.inputs[index], *value);
-    if (--call.frame->takers[tensor] == 0) value.reset();
+    const TensorSpec& spec = model.inputs[index];
+    request.inputs[index] = value_as(*call.frame, tensor, model, spec, !spec.optional);
+    if (--call.frame->takers[tensor] == 0) call.frame->values[tensor].reset();
   }
   check_inputs(request);
   for (const auto& [name, tensor] : step.outputs) {
@@ -176,6 +184,44 @@ Request EnsembleRun::request_for(const Call& call) {
   }
   if (whole.trace) request.trace = whole.trace->child(model);
   return request;
+}
+
+bool EnsembleRun::answers_request(const EnsemblePlan::Step& step) const {
+  return std::ranges::any_of(job_.request().outputs, [&](std::size_t output) {
+    return std::ranges::count(step.outputs, plan_.outputs[output], &EnsemblePlan::Link::tensor) > 0;
+  });
+}
+
+std::optional<Tensor> EnsembleRun::value_as(const Frame& frame, std::size_t tensor,
+                                            const Model& model, const TensorSpec& spec,
+                                            bool needed) const {
+  const std::optional<Tensor>& value = frame.values[tensor];
+  if (!value) {
+    if (needed) blame_producer(tensor, value);
+    return {};
+  }
+  try {
+    return fit_to(model, spec, *value);
+  } catch (const Error&) {
+    // Only now: as under Triton, a step may stray from its configuration if its takers can bear it.
+    blame_producer(tensor, value);
+    throw;
+  }
+}
+
+void EnsembleRun::blame_producer(std::size_t tensor, const std::optional<Tensor>& value) const {
+  for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    const EnsemblePlan::Step& step = plan_.steps[index];
+    const auto link = std::ranges::find(step.outputs, tensor, &EnsemblePlan::Link::tensor);
+    if (link == step.outputs.end()) continue;
+    if (!value) fail(Code::kInternal, "{} did not return its output '{}'", step.label, link->name);
+    const Model& model = *models_[index];
+    const TensorSpec& spec = model.outputs[output_index(model, link->name)];
+    if (value->dtype() == spec.dtype && fits(value->shape(), spec.shape)) return;
+    fail(Code::kInternal, "{} returned its output '{}' as {} [{}], but declares it as {} {}",
+         step.label, link->name, datatype_of(value->dtype()), fmt::join(value->shape(), ", "),
+         datatype_of(spec.dtype), to_string(spec.shape));
+  }
 }
 
 void EnsembleRun::receive(const Call& call, Response response) {
@@ -190,7 +236,9 @@ void EnsembleRun::store(const Call& call, Tensors outputs) {
   const std::shared_ptr<Frame> frame = step.decoupled ? new_streamed_frame(call.step) : call.frame;
   std::size_t position = 0;
   for (const EnsemblePlan::Link& link : step.outputs) {
-    if (takers_[link.tensor] > 0) put(frame, link.tensor, std::move(outputs.at(position++)));
+    if (takers_[link.tensor] == 0) continue;
+    if (position == outputs.size()) outputs.emplace_back();
+    put(frame, link.tensor, std::move(outputs[position++]));
   }
 }
 
@@ -227,13 +275,11 @@ Response EnsembleRun::response_from(const Frame& frame) const {
   Response response{.times = times_until_now()};
   response.outputs.reserve(job_.request().outputs.size());
   for (const std::size_t index : job_.request().outputs) {
-    const std::optional<Tensor>& value = frame.values[plan_.outputs[index]];
-    if (value) {
-      response.outputs.emplace_back(fit_to(model, model.outputs[index], *value));
-    } else if (model.decoupled) {
-      response.outputs.emplace_back();
-    } else {
-      fail(Code::kInvalidArgument, "the output '{}' has no value", model.outputs[index].name);
+    const TensorSpec& spec = model.outputs[index];
+    response.outputs.push_back(
+        value_as(frame, plan_.outputs[index], model, spec, !model.decoupled));
+    if (!response.outputs.back() && !model.decoupled) {
+      fail(Code::kInvalidArgument, "the output '{}' has no value", spec.name);
     }
   }
   return response;

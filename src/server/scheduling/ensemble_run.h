@@ -84,6 +84,15 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
   void queue_call(const std::shared_ptr<Frame>& frame, std::size_t step);
   void make_call(const Call& call);
   [[nodiscard]] Request request_for(const Call& call);
+  /// Whether the step makes an output that the request asks for.
+  [[nodiscard]] bool answers_request(const EnsemblePlan::Step& step) const;
+  /// A tensor's value as `spec`, one of `model`'s, declares it. It throws if that cannot be, or if
+  /// a step left out a value that is `needed`.
+  [[nodiscard]] std::optional<Tensor> value_as(const Frame& frame, std::size_t tensor,
+                                               const Model& model, const TensorSpec& spec,
+                                               bool needed) const;
+  /// Throws if the tensor comes from a step whose model declares it to be other than `value`.
+  void blame_producer(std::size_t tensor, const std::optional<Tensor>& value) const;
   void receive(const Call& call, Response response);
   void store(const Call& call, Tensors outputs);
   [[nodiscard]] std::shared_ptr<Frame> new_streamed_frame(std::size_t step);
@@ -105,6 +114,8 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
   Clock::time_point start_;
   /// For each step; null if the request does not need it.
   Models models_;
+  /// For the steps' requests.
+  std::shared_ptr<Wait> wait_;
   /// As a new Frame's.
   std::vector<int> takers_;
   /// Those that the ensemble's responses will come from, in order.

@@ -32,9 +32,17 @@ class Occupation {
   Seat& seat_;
 };
 
-/// For Request::wait: the seat's present batch cannot end before that request has. It lapses when
-/// the batch ends. Null if the seat is free.
-std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat);
+/// For Request::wait: neither the seat's present batch nor any of `requests`, which are other
+/// Request::wait, can end before that request has. It lapses for each of them that does end. `seat`
+/// may be null or free, and the result is null if nothing waits.
+std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat,
+                                std::span<const std::shared_ptr<Wait>> requests = {});
+
+/// For the requests by which `model`, which has no seats, answers one that came with `call`.
+std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model);
+
+/// Nothing waits for the request any more, although it may still be at work. Harmless to repeat.
+void end_wait(Wait& wait);
 
 /// Goes in front of the scheduler that fills `seats`. It fails a request that has a Wait if that
 /// completes a cycle in which no instance can ever come free, and the error names the cycle.

@@ -1,0 +1,221 @@
+#include "server/scheduling/wait_graph.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+
+#include "server/model.h"
+#include "server/scheduling/scheduler_front.h"
+
+namespace ingot::server {
+namespace {
+
+/// Guards the links of every Wait, and Seat::batch. No Wait is destroyed while it is held.
+constinit std::mutex graph_mutex;
+
+}  // namespace
+
+/// A batch, a call or a request. It owns none of the others, and leaves the graph when it ends.
+///
+/// Every Wait in the graph can end: new ones need nothing at first, but for a queued request, which
+/// is refused unless it can. So that is the only moment at which to look for a cycle.
+class Wait {
+ public:
+  explicit Wait(std::string name = {}) : model(std::move(name)) {}
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+  ~Wait() { end_wait(*this); }
+
+  /// Needs the lock.
+  void hold_up(Wait& waiter) {
+    if (!waiter.ended && waiter.needs.insert(this).second) waiters.push_back(&waiter);
+  }
+
+  /// Empty unless it is a request.
+  const std::string model;
+  /// For a request that has yet to start: it needs any one of these to come free.
+  const Seats* queued_for = nullptr;
+  /// All of these must end before it can.
+  std::unordered_set<Wait*> needs;
+  /// Those whose `needs` it is in.
+  std::vector<Wait*> waiters;
+  bool ended = false;
+};
+
+class Seat {
+ public:
+  enum class State : std::uint8_t { kFree, kTaken, kInGraph };
+
+  explicit Seat(std::string name) : model(std::move(name)) {}
+
+  /// The present batch, or null. Only now does it join the graph, so a batch that has nothing to do
+  /// with calls takes no lock. Needs the lock.
+  Wait* enter_graph() {
+    if (State seen = State::kTaken; state.compare_exchange_strong(seen, State::kInGraph)) {
+      batch = std::make_unique<Wait>();
+    } else if (seen == State::kFree) {
+      return nullptr;
+    }
+    return batch.get();
+  }
+
+  const std::string model;
+  std::atomic<State> state = State::kFree;
+  std::unique_ptr<Wait> batch;
+};
+
+namespace {
+
+/// Finds out whether a request that has just been queued can ever end. Needs the lock.
+class CycleSearch {
+ public:
+  explicit CycleSearch(const Wait& request) : request_(request) {}
+
+  /// The models from the request's own round to that again, if it cannot end.
+  std::optional<std::vector<std::string_view>> find() && {
+    // A pass takes what it has met before to be stuck, and a later proof may show that it is not.
+    for (std::size_t proofs = 0;; proofs = can_end_.size()) {
+      met_.clear();
+      if (can_end(request_)) return {};
+      if (can_end_.size() == proofs) return std::move(cycle_);
+      cycle_.clear();
+    }
+  }
+
+ private:
+  bool can_end(const Wait& wait) {
+    if ((wait.queued_for == nullptr && wait.needs.empty()) || can_end_.contains(&wait)) return true;
+    if (!wait.model.empty()) path_.push_back(wait.model);
+    const bool is_new = met_.insert(&wait).second;
+    if (!is_new && &wait == &request_ && (cycle_.empty() || path_.size() < cycle_.size())) {
+      cycle_ = path_;
+    }
+    const bool ends = is_new && can_go_on(wait);
+    if (!wait.model.empty()) path_.pop_back();
+    if (ends) can_end_.insert(&wait);
+    return ends;
+  }
+
+  bool can_go_on(const Wait& wait) {
+    if (wait.queued_for == nullptr) {
+      return std::ranges::all_of(wait.needs, [this](const Wait* need) { return can_end(*need); });
+    }
+    return std::ranges::any_of(*wait.queued_for, [this](const std::shared_ptr<Seat>& seat) {
+      return seat->state == Seat::State::kFree || !seat->batch || can_end(*seat->batch);
+    });
+  }
+
+  const Wait& request_;
+  std::unordered_set<const Wait*> can_end_;
+  std::unordered_set<const Wait*> met_;
+  std::vector<std::string_view> path_;
+  std::vector<std::string_view> cycle_;
+};
+
+class CycleCheck final : public SchedulerFront {
+ public:
+  CycleCheck(std::shared_ptr<Scheduler> scheduler, Seats seats)
+      : SchedulerFront(std::move(scheduler)), seats_(std::move(seats)) {}
+
+  void enqueue(Job job) override {
+    if (!job.request().wait) return behind().enqueue(std::move(job));
+
+    Request request = job.request();
+    const std::shared_ptr<Wait> call =
+        std::exchange(request.wait, std::make_shared<Wait>(seats_.front()->model));
+    if (const std::optional<Error> refusal = join_graph(*request.wait, *call)) {
+      if (request.sequence) abandon(request.sequence->id);
+      return job.fail(*refusal);
+    }
+    auto sink = [wait = request.wait, outer = std::make_shared<Job>(std::move(job))](
+                    const Request&, Response response) {
+      if (response.final) end_wait(*wait);
+      outer->respond(std::move(response));
+    };
+    behind().enqueue(Job(std::move(request), std::move(sink)));
+  }
+
+ private:
+  std::optional<Error> join_graph(Wait& request, Wait& call) const {
+    const std::lock_guard lock(graph_mutex);
+    request.queued_for = &seats_;
+    request.hold_up(call);
+    const auto cycle = CycleSearch(request).find();
+    if (!cycle) return {};
+    request.queued_for = nullptr;
+    return Error(
+        Code::kUnavailable,
+        fmt::format("the call to model '{0}' would wait for ever, since it closes the cycle "
+                    "{1}, and no instance of '{0}' (it has {2}) can come free. Give the "
+                    "model more instances, or break the cycle",
+                    request.model, fmt::join(*cycle, " -> "), seats_.size()));
+  }
+
+  const Seats seats_;
+};
+
+}  // namespace
+
+Seats make_seats(std::string model, std::size_t count) {
+  Seats seats(count);
+  std::ranges::generate(seats, [&] { return std::make_shared<Seat>(model); });
+  return seats;
+}
+
+Occupation::Occupation(Seat& seat, std::span<const Job> batch) : seat_(seat) {
+  seat_.state = Seat::State::kTaken;
+  for (const Job& job : batch) {
+    const std::shared_ptr<Wait>& request = job.request().wait;
+    if (!request) continue;
+    const std::lock_guard lock(graph_mutex);
+    request->queued_for = nullptr;
+    if (Wait* running = seat_.enter_graph()) running->hold_up(*request);
+  }
+}
+
+Occupation::~Occupation() {
+  if (seat_.state.exchange(Seat::State::kFree) != Seat::State::kInGraph) return;
+  std::unique_ptr<Wait> ended;
+  const std::lock_guard lock(graph_mutex);
+  ended = std::move(seat_.batch);
+}
+
+std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat,
+                                std::span<const std::shared_ptr<Wait>> requests) {
+  if (!seat && requests.empty()) return nullptr;
+  auto call = std::make_shared<Wait>();
+  const std::lock_guard lock(graph_mutex);
+  if (Wait* batch = seat ? seat->enter_graph() : nullptr) call->hold_up(*batch);
+  for (const std::shared_ptr<Wait>& request : requests) call->hold_up(*request);
+  return call->waiters.empty() ? nullptr : call;
+}
+
+std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model) {
+  auto request = std::make_shared<Wait>(std::move(model));
+  const std::lock_guard lock(graph_mutex);
+  request->hold_up(call);
+  return request;
+}
+
+void end_wait(Wait& wait) {
+  const std::lock_guard lock(graph_mutex);
+  wait.ended = true;
+  wait.queued_for = nullptr;
+  for (Wait* waiter : wait.waiters) waiter->needs.erase(&wait);
+  for (Wait* need : wait.needs) std::erase(need->waiters, &wait);
+  wait.waiters.clear();
+  wait.needs.clear();
+}
+
+std::shared_ptr<Scheduler> with_cycle_check(std::shared_ptr<Scheduler> scheduler, Seats seats) {
+  return std::make_shared<CycleCheck>(std::move(scheduler), std::move(seats));
+}
+
+}  // namespace ingot::server
