@@ -70,7 +70,7 @@ def grpc_calls(url: str, message: bytes, connections: int, core: int) -> Load:
 
 
 def counted_posts(url: str, message: Message, connections: int, requests: int) -> Load:
-    """Unlike wrk it never hangs up in mid-request, which can crash Triton."""
+    """Unlike wrk it waits for every answer, so no work is left to tax the next server."""
     return _h2load(["h2load", "--h1", f"-n{requests}"], url, *message, connections)
 
 
@@ -122,4 +122,9 @@ def triton_message(name: str, array: numpy.ndarray) -> Message:
             "parameters": {"binary_data_output": True},
         }
     ).encode()
-    return header + array.tobytes(), {"Inference-Header-Content-Length": len(header)}
+    # Triton crashes on a large body that is sent as a form, which is urllib's default.
+    headers = {
+        "Inference-Header-Content-Length": len(header),
+        "Content-Type": "application/octet-stream",
+    }
+    return header + array.tobytes(), headers
