@@ -1,0 +1,91 @@
+"""Tensors into and out of frames."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .datatypes import DTYPES, deserialize_bytes_tensor, pack_bytes
+from .frames import ALIGNMENT, Message
+from .shared_memory import Loan, Segment
+from .tensor import Tensor, bytes_in
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_INLINE_LIMIT = 16 * 1024
+_BYTE = DTYPES["UINT8"]
+
+
+def read_tensors(
+    described: Iterable[Message],
+    payload: bytearray,
+    segments: dict[int, Segment],
+    released: deque[int],
+) -> list[Tensor]:
+    """Tensors over the memory that they came in. Only BYTES are copied, into `bytes` objects."""
+    tensors = []
+    for fields in described:
+        datatype = fields["datatype"]
+        is_bytes = datatype == "BYTES"
+        if is_bytes:
+            shape, dtype = (fields.get("size", 0),), _BYTE
+        else:
+            shape, dtype = fields.get("shape", ()), DTYPES[datatype]
+        if "block" in fields:
+            loan = Loan(fields, segments[fields.get("segment", 0)], released)
+            array = loan.as_array(shape, dtype)
+        else:
+            array = np.ndarray(shape, dtype, payload, fields.get("offset", 0))
+        if is_bytes:
+            array = deserialize_bytes_tensor(array).reshape(fields.get("shape", ()))
+        tensor = Tensor.__new__(Tensor)
+        tensor._name = fields["name"]
+        tensor._datatype = datatype
+        tensor._array = array
+        tensor._elements = None
+        tensors.append(tensor)
+    return tensors
+
+
+class Payload:
+    """Copies of the tensors of one frame. If it is never sent, its blocks are released."""
+
+    __slots__ = ("_connection", "loans", "parts", "size")
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.loans: list[Loan] = []
+
+    def add(self, tensors: Iterable[Tensor], key: int | None = None) -> list[Message]:
+        """Returns their descriptions. `key` names the request whose outputs they are."""
+        described = []
+        loans = []
+        for tensor in tensors:
+            array = tensor._array
+            fields = {"name": tensor._name, "datatype": tensor._datatype, "shape": array.shape}
+            if tensor._datatype == "BYTES":
+                array = np.frombuffer(pack_bytes(bytes_in(tensor)), _BYTE)
+            fields["size"] = size = array.nbytes
+            if size <= _INLINE_LIMIT:
+                fields["offset"] = self.size
+                padding = -size % ALIGNMENT
+                self.parts += (array.tobytes(), bytes(padding))
+                self.size += size + padding
+            else:
+                query: Message = {"type": "allocate", "size": size}
+                if key is not None:
+                    query["key"] = key
+                reply = self._connection.ask(query)
+                loan = reply["loan"]
+                np.copyto(loan.as_array(array.shape, array.dtype), array)
+                fields.update(segment=reply.get("segment", 0), block=loan.block, offset=loan.offset)
+                loans.append(loan)
+            described.append(fields)
+        self.loans += loans
+        return described
