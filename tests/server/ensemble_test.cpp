@@ -102,7 +102,7 @@ class Ensembles : public testing::Test {
     return result;
   }
   std::vector<std::int32_t> run(Request request) {
-    const Answer answer(std::move(request));
+    const PendingAnswer answer(std::move(request));
     executor.run_all();
     return answer.values();
   }
@@ -118,7 +118,7 @@ class Ensembles : public testing::Test {
 
 TEST_F(Ensembles, RunIndependentStepsAtOnceAndBindByName) {
   load_diamond();
-  const Answer answer(request(1));
+  const PendingAnswer answer(request(1));
   EXPECT_EQ(a->waiting() + b->waiting(), 2);
   b->take().respond(output(20));
   EXPECT_EQ(sum->waiting(), 0);
@@ -141,16 +141,16 @@ TEST_F(Ensembles, RunOnlyWhatTheOutputsNeed) {
   repository.publish("b", {});
   Request only_left = request(1);
   only_left.outputs = {1};
-  const Answer answer(only_left);
+  const PendingAnswer answer(only_left);
   a->take().respond(output(10));
   EXPECT_THAT(answer.values(), ElementsAre(10));
-  EXPECT_THAT(Answer(request(1)).error(), HasSubstr("Request for unknown model: 'b'"));
+  EXPECT_THAT(PendingAnswer(request(1)).error(), HasSubstr("Request for unknown model: 'b'"));
   EXPECT_EQ(a->waiting() + sum->waiting(), 0);
 }
 
 TEST_F(Ensembles, LetGoOfATensorOnceItIsTaken) {
   load({step("a", "in", "t"), step("b", "t", "u"), step("a", "u", "out")});
-  const Answer answer(request(1));
+  const PendingAnswer answer(request(1));
   const auto memory = std::make_shared<std::int32_t>(2);
   a->take().respond({.outputs = {Tensor(DType::kInt32, {1, 1}, memory.get(), memory)}});
   b->take().respond(output(3));
@@ -174,7 +174,7 @@ TEST_F(Ensembles, PassOnWhatTheClientSaid) {
   sent.timeout = 2s;
   sent.deadline = executor.now() + 1s;
   sent.trace = trace;
-  const Answer answer(sent);
+  const PendingAnswer answer(sent);
   Job job = a->take();
   const Request& got = job.request();
   EXPECT_TRUE(std::tie(got.id, got.parameters, got.priority, got.timeout, got.deadline) ==
@@ -190,7 +190,7 @@ TEST_F(Ensembles, PassOnWhatTheClientSaid) {
 
 TEST_F(Ensembles, TheFirstErrorIsTheAnswer) {
   load_diamond();
-  const Answer answer(request(1));
+  const PendingAnswer answer(request(1));
   b->take().fail(Error(Code::kUnsupported, "first"));
   EXPECT_EQ(answer.error(), "in ensemble 'e', first, at step 3 (model 'b')");
   EXPECT_EQ(answer.code(), Code::kUnsupported);
@@ -205,9 +205,9 @@ TEST_F(Ensembles, AnAbsentInputSuitsOnlyAnOptionalOne) {
   sum = hold(lenient);
   load({{"sum", "", {{"p", "x"}, {"q", "y"}}, {{"out", "out"}}}}, signature("e", {"x", "y"}));
   const auto model = repository.find("e", "");
-  const Answer accepted(request_to(model, {int_row({1}), std::nullopt}));
+  const PendingAnswer accepted(request_to(model, {int_row({1}), std::nullopt}));
   EXPECT_FALSE(sum->take().request().inputs.at(0));
-  EXPECT_THAT(Answer(request_to(model, {std::nullopt, int_row({1})})).error(),
+  EXPECT_THAT(PendingAnswer(request_to(model, {std::nullopt, int_row({1})})).error(),
               HasSubstr("model 'sum' needs its input 'p'"));
 }
 
@@ -216,7 +216,7 @@ TEST_F(Ensembles, ABatchAxisOfOneComesAndGoes) {
             .inputs = {spec("in", DType::kInt32, {1})},
             .outputs = {spec("out", DType::kInt32, {1})}});
   load({step("a", "in", "t"), step("b", "t", "u"), step("a", "u", "out")});
-  const Answer answer(request(1));
+  const PendingAnswer answer(request(1));
   for (const auto& [held, shape] : {std::pair(a, Shape{1}), {b, Shape{1, 1}}, {a, Shape{1}}}) {
     Job job = held->take();
     EXPECT_EQ(job.request().inputs[0]->shape(), shape);
@@ -226,7 +226,7 @@ TEST_F(Ensembles, ABatchAxisOfOneComesAndGoes) {
 
   Request two_rows = request(0);
   two_rows.inputs[0] = int_row({1, 2}).reshaped({2, 1});
-  EXPECT_THAT(Answer(two_rows).error(), HasSubstr("expected INT32 [1], got INT32 [2, 1]"));
+  EXPECT_THAT(PendingAnswer(two_rows).error(), HasSubstr("expected INT32 [1], got INT32 [2, 1]"));
 }
 
 TEST_F(Ensembles, CheckAStepThatWasReloaded) {
@@ -235,7 +235,7 @@ TEST_F(Ensembles, CheckAStepThatWasReloaded) {
     const auto held = hold(model);
     Request two_rows = request(0);
     two_rows.inputs[0] = int_row({1, 2}).reshaped({2, 1});
-    const Answer answer(two_rows);
+    const PendingAnswer answer(two_rows);
     if (held->waiting() > 0) held->take().respond({.outputs = {Tensor(DType::kInt8, {2, 1})}});
     return answer.error();
   };
@@ -244,7 +244,7 @@ TEST_F(Ensembles, CheckAStepThatWasReloaded) {
   EXPECT_THAT(error_with(signature("a", {"in", "more"})), HasSubstr("needs its input 'more'"));
   EXPECT_THAT(error_with(decoupled(signature("a"))), HasSubstr("has become decoupled"));
   Model changed = signature("a");
-  EXPECT_THAT(error_with(changed), HasSubstr("'out' of model 'e': expected INT32"));
+  EXPECT_THAT(error_with(changed), HasSubstr("returned its output 'out' as INT8 [2, 1]"));
   changed.max_batch_size = 1;
   EXPECT_THAT(error_with(changed), HasSubstr("takes batches of at most 1"));
   changed.inputs[0].dtype = DType::kFloat32;
@@ -302,7 +302,8 @@ TEST_F(Ensembles, CannotReachThemselves) {
       ResponseCache(1).in_front_of(make_ensemble(outer, policy, repository, executor));
   load({step("b", "in", "out")});
   publish(outer, around_e);
-  EXPECT_THAT(Answer(in_sequence(1, true, 1)).error(), HasSubstr("leads back to the ensemble"));
+  EXPECT_THAT(PendingAnswer(in_sequence(1, true, 1)).error(),
+              HasSubstr("leads back to the ensemble"));
   EXPECT_THAT(load_error({step("b", "in", "out")}), HasSubstr("leads back to the ensemble"));
 }
 
@@ -310,21 +311,21 @@ TEST_F(Ensembles, BoundEachStepAndTheRowsInAll) {
   policy.max_inflight_requests = 1;
   policy.max_queue_size = 3;
   load({step("a", "in", "out")});
-  const Answer first(request(1));
+  const PendingAnswer first(request(1));
   Request hurried = request(2);
   hurried.timeout = 1ms;
-  const Answer late(hurried);
+  const PendingAnswer late(hurried);
   Request two_rows = request(0);
   two_rows.inputs[0] = int_row({1, 2}).reshaped({2, 1});
-  EXPECT_THAT(Answer(two_rows).error(), StartsWith("Exceeds maximum queue size"));
-  const Answer third(request(3));
+  EXPECT_THAT(PendingAnswer(two_rows).error(), StartsWith("Exceeds maximum queue size"));
+  const PendingAnswer third(request(3));
   EXPECT_EQ(a->waiting(), 1);
   EXPECT_EQ(repository.find("e", "")->scheduler->waiting(), 2);
 
   executor.advance(1ms);
   a->take().respond(output(1));
   EXPECT_THAT(late.error(), HasSubstr("Request timeout expired"));
-  const Answer fits_now(two_rows);
+  const PendingAnswer fits_now(two_rows);
   EXPECT_EQ(input_of(a->take()), 3);
   EXPECT_EQ(a->waiting(), 1);
 }
@@ -334,7 +335,7 @@ TEST_F(Ensembles, StepsThatAnswerAtOnceDoNotDeepenTheStack) {
   publish(signature("plus"), std::make_shared<Increment>());
   load({step("plus", "in", "t"), step("plus", "t", "out")}, signature("inner"));
   load({step("a", "in", "t"), step("inner", "t", "out")});
-  const Answer blocker(request(0));
+  const PendingAnswer blocker(request(0));
   publish(signature("a"), std::make_shared<Increment>());
   std::vector<std::intptr_t> depths;
   for (int i = 0; i < 1000; ++i) {
@@ -350,7 +351,7 @@ TEST_F(Ensembles, StepsThatAnswerAtOnceDoNotDeepenTheStack) {
 
 TEST_F(Ensembles, StreamInTheOrderOfADecoupledStep) {
   load({step("stream", "in", "t"), step("a", "t", "out")}, decoupled(signature("e")));
-  const Answer answer(request(0));
+  const PendingAnswer answer(request(0));
   Job source = stream->take();
   for (const std::int32_t value : {1, 2, 3}) source.respond(output(value, false));
   source.respond({});
@@ -363,14 +364,14 @@ TEST_F(Ensembles, StreamInTheOrderOfADecoupledStep) {
   EXPECT_THAT(answer.values(), ElementsAre(10, 20, 30));
   EXPECT_TRUE(answer.done() && answer.responses().back().outputs.empty());
 
-  const Answer silent(request(0));
+  const PendingAnswer silent(request(0));
   stream->take().respond({});
   EXPECT_TRUE(silent.done() && silent.values().empty());
 }
 
 TEST_F(Ensembles, DecoupledStepsMayFollowEachOther) {
   load({step("stream", "in", "t"), step("stream", "t", "out")}, decoupled(signature("e")));
-  const Answer answer(request(0));
+  const PendingAnswer answer(request(0));
   for (std::int32_t value = 0; value < 3; ++value) {
     Job job = stream->take();
     job.respond(output(10 * value, false));
@@ -383,7 +384,7 @@ TEST_F(Ensembles, DecoupledStepsMayFollowEachOther) {
 TEST_F(Ensembles, AStreamThatOutrunsItsConsumerFails) {
   policy.max_queue_size = 2;
   load({step("stream", "in", "t"), step("a", "t", "out")}, decoupled(signature("e")));
-  const Answer answer(request(0));
+  const PendingAnswer answer(request(0));
   Job source = stream->take();
   for (int i = 0; i < 10; ++i) {
     source.respond(output(i, false));
@@ -399,8 +400,8 @@ TEST_F(Ensembles, ASequencesRequestsPassEveryStepOneAtATime) {
   load_diamond();
   Request only_left = in_sequence(1, true, 1);
   only_left.outputs = {1};
-  const Answer first(only_left);
-  const Answer second(in_sequence(1, false, 2));
+  const PendingAnswer first(only_left);
+  const PendingAnswer second(in_sequence(1, false, 2));
   a->take().respond(output(10));
   b->take().respond(output(20));
   EXPECT_EQ(a->waiting(), 0);
@@ -408,7 +409,7 @@ TEST_F(Ensembles, ASequencesRequestsPassEveryStepOneAtATime) {
   EXPECT_THAT(first.values(), ElementsAre(10));
 
   // An error ends it at every step, but only once none is at work for it.
-  const Answer third(in_sequence(1, true, 3));
+  const PendingAnswer third(in_sequence(1, true, 3));
   a->take().fail(Error(Code::kInternal, "no"));
   EXPECT_TRUE(second.done() && sum->abandoned.empty() && a->waiting() == 0);
   b->take().respond(output(20));
@@ -419,9 +420,9 @@ TEST_F(Ensembles, ASequencesRequestsPassEveryStepOneAtATime) {
 TEST_F(Ensembles, ARefusalEndsItsSequenceAfterTheEarlierRequests) {
   policy.max_queue_size = 1;
   load({step("a", "in", "out")});
-  const Answer first(in_sequence(1, true, 1));
-  EXPECT_EQ(Answer(in_sequence(1, false, 2)).code(), Code::kUnavailable);
-  EXPECT_EQ(Answer(in_sequence(2, false, 2)).code(), Code::kUnavailable);
+  const PendingAnswer first(in_sequence(1, true, 1));
+  EXPECT_EQ(PendingAnswer(in_sequence(1, false, 2)).code(), Code::kUnavailable);
+  EXPECT_EQ(PendingAnswer(in_sequence(2, false, 2)).code(), Code::kUnavailable);
   EXPECT_THAT(a->abandoned, ElementsAre(SequenceId(2U)));
   a->take().respond(output(1));
   EXPECT_THAT(a->abandoned, ElementsAre(SequenceId(2U), SequenceId(1U)));
@@ -431,11 +432,11 @@ TEST_F(Ensembles, ALiveSequencePassesABacklogAndKeepsItsStepsVersion) {
   publish_stateful("a");
   policy.max_inflight_requests = 1;
   load({step("a", "in", "out")});
-  const Answer first(in_sequence(1, true, 1));
+  const PendingAnswer first(in_sequence(1, true, 1));
   executor.run_all();
-  const Answer backlogged(in_sequence(2, true, 2));
+  const PendingAnswer backlogged(in_sequence(2, true, 2));
   a = hold(signature("a"));
-  const Answer next(in_sequence(1, false, 3));
+  const PendingAnswer next(in_sequence(1, false, 3));
   executor.run_all();
   EXPECT_THAT(next.values(), ElementsAre(3));
   EXPECT_FALSE(backlogged.done());
@@ -450,7 +451,7 @@ TEST_F(Ensembles, ALiveSequencePassesTheBacklogOfAnInnerEnsemble) {
   policy.max_inflight_requests = 1;
   load({step("inner", "in", "out")});
   run(in_sequence(1, true, 1));
-  const Answer backlogged(in_sequence(2, true, 2));
+  const PendingAnswer backlogged(in_sequence(2, true, 2));
   Request last = in_sequence(1, false, 3);
   last.sequence->end = true;
   EXPECT_THAT(run(last), ElementsAre(3));
@@ -464,7 +465,7 @@ TEST_F(Ensembles, ALiveSequenceKeepsEvenTheStepsWithoutState) {
   EXPECT_THAT(run(in_sequence(1, true, 10)), ElementsAre(11));
   a = hold(signature("a"));
   EXPECT_THAT(run(in_sequence(1, false, 20)), ElementsAre(21));
-  const Answer anew(in_sequence(1, true, 30));
+  const PendingAnswer anew(in_sequence(1, true, 30));
   EXPECT_EQ(input_of(a->take()), 30);
 }
 
@@ -493,10 +494,10 @@ TEST_F(Ensembles, FinishASequencesRequestsWhileTheServerStops) {
     b->take().respond(output(value));
     executor.run_all();
   };
-  const Answer first(in_sequence(1, true, 1));
+  const PendingAnswer first(in_sequence(1, true, 1));
   pass_on(1);
-  const Answer second(in_sequence(1, false, 2));
-  const Answer third(in_sequence(1, false, 3));
+  const PendingAnswer second(in_sequence(1, false, 2));
+  const PendingAnswer third(in_sequence(1, false, 3));
   const std::weak_ptr<const Model> ensemble = repository.find("e", "");
   const std::weak_ptr<const Model> stateful = repository.find("a", "");
   repository.drain();

@@ -45,9 +45,9 @@ inline Request request_to(std::shared_ptr<const Model> model, Tensors inputs) {
 }
 
 /// Sends a request, and collects its responses.
-class Answer {
+class PendingAnswer {
  public:
-  explicit Answer(Request request) {
+  explicit PendingAnswer(Request request) {
     infer(std::move(request), [responses = responses_](const Request&, Response response) {
       responses->push_back(std::move(response));
     });

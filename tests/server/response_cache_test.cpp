@@ -25,7 +25,7 @@ class Cache : public testing::Test {
 
   /// If it is not, the model answers with `output`.
   bool is_hit(Request sent, Tensor output = int_row({0})) {
-    const Answer answer(std::move(sent));
+    const PendingAnswer answer(std::move(sent));
     const bool reached_model = inner->waiting() > 0;
     if (reached_model) inner->take().respond({.outputs = {std::move(output)}});
     EXPECT_EQ(answer.responses().at(0).cache.value().hit, !reached_model);
@@ -39,14 +39,14 @@ class Cache : public testing::Test {
 
 TEST_F(Cache, AnswersARepeatAtOnceFromACopy) {
   const auto memory = std::make_shared<std::int32_t>(5);
-  const Answer first(request(1));
+  const PendingAnswer first(request(1));
   inner->take().respond({.outputs = {Tensor(DType::kInt32, {1}, memory.get(), memory)},
                          .parameters = {{"note", true}}});
   *memory = 6;
   Request repeat = request(1);
   repeat.id = "another";
   repeat.priority = 2;
-  const Answer second(repeat);
+  const PendingAnswer second(repeat);
   EXPECT_THAT(second.values(), ElementsAre(5));
   EXPECT_TRUE(second.responses().at(0).parameters.contains("note"));
   EXPECT_EQ(model->statistics->figures().cache_hit.count, 1);
@@ -111,7 +111,7 @@ TEST_F(Cache, EntriesGoWithTheirModel) {
 }
 
 TEST_F(Cache, KeepsNoErrorAndNothingOfASequence) {
-  const Answer failed(request(1));
+  const PendingAnswer failed(request(1));
   inner->take().fail(Error(Code::kInternal, "no"));
   EXPECT_EQ(failed.error(), "no");
   EXPECT_FALSE(is_hit(request(1)));
@@ -119,7 +119,7 @@ TEST_F(Cache, KeepsNoErrorAndNothingOfASequence) {
   for (const std::int32_t value : {1, 2}) {
     Request step = request(value);
     step.sequence = {.id = 1U, .start = true};
-    const Answer answer(step);
+    const PendingAnswer answer(step);
     inner->take().respond({.outputs = {int_row({9})}});
     EXPECT_FALSE(answer.responses().at(0).cache);
   }
@@ -127,8 +127,8 @@ TEST_F(Cache, KeepsNoErrorAndNothingOfASequence) {
 }
 
 TEST_F(Cache, PassesTheRestOn) {
-  const Answer first(request(1));
-  const Answer twin(request(1));
+  const PendingAnswer first(request(1));
+  const PendingAnswer twin(request(1));
   EXPECT_EQ(model->scheduler->waiting(), 2);
   inner->take().respond({.outputs = {int_row({3})}});
   inner->take().respond({.outputs = {int_row({3})}});

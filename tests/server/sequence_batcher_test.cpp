@@ -59,14 +59,14 @@ class Sequences : public testing::Test {
     result.sequence = {std::move(id), (flags & kStart) != 0, (flags & kEnd) != 0};
     return result;
   }
-  Answer send(std::uint64_t id, Flags flags, std::int32_t value) {
-    return Answer(request(id, flags, value));
+  PendingAnswer send(std::uint64_t id, Flags flags, std::int32_t value) {
+    return PendingAnswer(request(id, flags, value));
   }
-  Answer run(std::uint64_t id, Flags flags, std::int32_t value) {
+  PendingAnswer run(std::uint64_t id, Flags flags, std::int32_t value) {
     return run(request(id, flags, value));
   }
-  Answer run(Request step) {
-    Answer answer(std::move(step));
+  PendingAnswer run(Request step) {
+    PendingAnswer answer(std::move(step));
     executor.run_all();
     return answer;
   }
@@ -91,8 +91,8 @@ TEST_F(Sequences, RunInOrderOnTheirOwnGrowingState) {
   send(1, kStart, 10);
   send(2, kStart, 20);
   send(1, kMiddle, 11);
-  const Answer second = send(2, kEnd, 21);
-  const Answer first = send(1, kEnd, 12);
+  const PendingAnswer second = send(2, kEnd, 21);
+  const PendingAnswer first = send(1, kEnd, 12);
   EXPECT_EQ(model->scheduler->waiting(), 5);
   EXPECT_EQ(executor.waiting(), 1);
   executor.run_all();
@@ -122,7 +122,7 @@ TEST_F(Sequences, BatchOnlyWithLikeInputsAndStates) {
   send(2, kStart, 1);
   Request wider = request(3U, kStart, 0);
   wider.inputs[0] = int_row({1, 2});
-  const Answer other(wider);
+  const PendingAnswer other(wider);
   send(4, kStart, 1);
   executor.run_all();
   EXPECT_THAT(backend->batch_sizes, ElementsAre(1, 1, 2, 1));
@@ -155,7 +155,7 @@ TEST_F(Sequences, ANumberAndItsTextAreDifferentIds) {
 TEST_F(Sequences, AStartBeginsALiveIdAnew) {
   load();
   send(1, kStart, 1);
-  const Answer before = send(1, kMiddle, 2);
+  const PendingAnswer before = send(1, kMiddle, 2);
   send(1, kStart, 3);
   EXPECT_THAT(run(1, kEnd, 4).values(), ElementsAre(3, 4));
   EXPECT_THAT(before.values(), ElementsAre(1, 2));
@@ -196,8 +196,8 @@ TEST_F(Sequences, ControlsDescribeEachRequest) {
 TEST_F(Sequences, AFailureEndsTheSequenceButNotTheNextUnderItsId) {
   load();
   send(1, kStart, 1);
-  const Answer failed = send(1, kMiddle, -1);
-  const Answer follower = send(1, kMiddle, 2);
+  const PendingAnswer failed = send(1, kMiddle, -1);
+  const PendingAnswer follower = send(1, kMiddle, 2);
   send(1, kStart, 3);
   executor.run_all();
   EXPECT_EQ(failed.error(), "negative");
@@ -210,10 +210,10 @@ TEST_F(Sequences, AFailureEndsTheSequenceButNotTheNextUnderItsId) {
 
 TEST_F(Sequences, ACancelledRequestNeverRunsNorDoItsFollowers) {
   load();
-  const Answer first = send(1, kStart, 1);
+  const PendingAnswer first = send(1, kStart, 1);
   const Request unwanted = request(1U, kMiddle, 2);
-  const Answer cancelled(unwanted);
-  const Answer follower = send(1, kEnd, 3);
+  const PendingAnswer cancelled(unwanted);
+  const PendingAnswer follower = send(1, kEnd, 3);
   unwanted.cancellation.cancel();
   executor.run_all();
   EXPECT_THAT(first.values(), ElementsAre(1));
@@ -224,15 +224,15 @@ TEST_F(Sequences, ACancelledRequestNeverRunsNorDoItsFollowers) {
 
 TEST_F(Sequences, TimeoutsDeadlinesAndCancellationsActWithoutAWorker) {
   load();
-  const Answer first = send(1, kStart, 1);
+  const PendingAnswer first = send(1, kStart, 1);
   Request hurried = request(1U, kMiddle, 2);
   hurried.timeout = 5ms;
-  const Answer timed_out(hurried);
+  const PendingAnswer timed_out(hurried);
   Request due = request(2U, kStart, 1);
   due.deadline = executor.now() + 300ms;
-  const Answer late(due);
+  const PendingAnswer late(due);
   const Request unwanted = request(3U, kStart, 1);
-  const Answer cancelled(unwanted);
+  const PendingAnswer cancelled(unwanted);
 
   executor.advance(4ms);
   EXPECT_FALSE(timed_out.done());
@@ -252,7 +252,7 @@ TEST_F(Sequences, TimeoutsDeadlinesAndCancellationsActWithoutAWorker) {
 TEST_F(Sequences, AnAbandonedSequenceEndsAfterWhatHasCome) {
   load();
   send(1, kStart, 1);
-  const Answer last = send(1, kMiddle, 2);
+  const PendingAnswer last = send(1, kMiddle, 2);
   model->scheduler->abandon(1U);
   expect_ended(1);
   EXPECT_THAT(last.values(), ElementsAre(1, 2));
@@ -263,11 +263,11 @@ TEST_F(Sequences, TheBacklogGetsPlacesInOrder) {
   policy.sequences_per_instance = 1;
   load();
   run(1, kStart, 1);
-  const Answer second = run(2, kStart, 2);
-  const Answer third = run(3, kAlone, 3);
+  const PendingAnswer second = run(2, kStart, 2);
+  const PendingAnswer third = run(3, kAlone, 3);
   EXPECT_FALSE(second.done());
   send(1, kEnd, 1);
-  const Answer again = run(1, kAlone, 4);
+  const PendingAnswer again = run(1, kAlone, 4);
   EXPECT_TRUE(second.done());
   EXPECT_FALSE(third.done() || again.done());
   executor.advance(policy.max_idle);
@@ -282,9 +282,9 @@ TEST_F(Sequences, AFullQueueRefusesButLetsPlacedSequencesGoOn) {
   policy.max_queue_size = 1;
   load();
   run(1, kStart, 1);
-  const Answer backlogged = run(2, kStart, 5);
+  const PendingAnswer backlogged = run(2, kStart, 5);
   EXPECT_THAT(run(3, kStart, 1).error(), StartsWith("Exceeds maximum queue size"));
-  const Answer next = send(1, kMiddle, 2);
+  const PendingAnswer next = send(1, kMiddle, 2);
   EXPECT_EQ(run(1, kMiddle, 3).code(), Code::kUnavailable);
   EXPECT_THAT(next.values(), ElementsAre(1, 2));
   expect_ended(1);
@@ -309,7 +309,7 @@ TEST_F(Sequences, WaitForAFullerBatchUpToTheDelay) {
   policy.max_delay = 10ms;
   policy.preferred_sizes = {2};
   load();
-  const Answer lone = run(1, kAlone, 1);
+  const PendingAnswer lone = run(1, kAlone, 1);
   executor.advance(9ms);
   EXPECT_EQ(executor.waiting(), 0);
   executor.advance(1ms);
@@ -318,7 +318,7 @@ TEST_F(Sequences, WaitForAFullerBatchUpToTheDelay) {
 
   send(1, kAlone, 1);
   send(2, kAlone, 1);
-  const Answer odd = run(3, kAlone, 1);
+  const PendingAnswer odd = run(3, kAlone, 1);
   EXPECT_FALSE(odd.done());
   model->scheduler->drain();
   executor.run_all();
@@ -350,7 +350,7 @@ TEST_F(Sequences, ADecoupledRequestLastsUntilItsFinalResponse) {
   signature.decoupled = true;
   backend->holds_jobs = true;
   load();
-  const Answer first = send(1, kStart, 1);
+  const PendingAnswer first = send(1, kStart, 1);
   run(1, kEnd, 2);
   Job job = backend->held.take();
   job.respond({.outputs = {int_row({1}), int_row({7})}, .final = false});
