@@ -28,4 +28,5 @@ ingot_python_module(_native_server arrays.cpp server/module.cpp)
 target_link_libraries(_native_server PRIVATE ingot_server)
 
 # Python callables as a backend.
-target_sources(_native_server PRIVATE)
+target_sources(_native_server PRIVATE server/execution.cpp server/functions.cpp
+  server/interpreter.cpp server/results.cpp server/values.cpp)

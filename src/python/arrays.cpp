@@ -1,14 +1,13 @@
 #include "python/arrays.h"
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 
+#define INGOT_DEFINE_NUMPY_API
 #include "core/fail.h"
+#include "python/numpy_api.h"
 #include "runtime/dtype.h"
 
 namespace nb = nanobind;
@@ -23,13 +22,6 @@ std::array<PyArray_Descr*, INGOT_BFLOAT16 + 1> descriptors = {};
 /// The base object of results: a bare header at the start of the allocation that holds the data.
 PyTypeObject* memory_type = nullptr;
 
-nb::object checked(PyObject* object) {
-  if (object == nullptr) throw nb::python_error();
-  return nb::steal(object);
-}
-
-PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
-
 nb::object bfloat16_type() {
   try {
     return nb::module_::import_("ml_dtypes").attr("bfloat16");
@@ -38,6 +30,11 @@ nb::object bfloat16_type() {
     fail(Code::kUnsupported, "NumPy needs ml_dtypes to hold bfloat16: pip install ml_dtypes");
   }
 }
+
+/// Where allocate_result notes the start of the allocation.
+void*& allocation_of(void* data) { return static_cast<void**>(data)[-1]; }
+
+}  // namespace
 
 PyArray_Descr* descriptor_of(std::int32_t dtype) {
   PyArray_Descr*& descriptor = descriptors[dtype];
@@ -49,7 +46,6 @@ PyArray_Descr* descriptor_of(std::int32_t dtype) {
   return descriptor;
 }
 
-/// 0 if Ingot has no such dtype.
 std::int32_t dtype_of(PyArrayObject* array) {
   const PyArray_Descr* descriptor = PyArray_DESCR(array);
   if (PyTypeNum_ISNUMBER(descriptor->type_num)) {
@@ -58,15 +54,13 @@ std::int32_t dtype_of(PyArrayObject* array) {
   return std::strcmp(descriptor->typeobj->tp_name, "ml_dtypes.bfloat16") == 0 ? INGOT_BFLOAT16 : 0;
 }
 
-nb::object to_plain_array(nb::handle value, const char* role, const char* name) {
-  if (PyArray_CheckExact(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value))) {
-    return nb::borrow(value);
-  }
+nb::str dtype_name_of(PyArrayObject* array) {
+  return nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array))));
+}
+
+nb::object to_any_array(nb::handle value, const char* role, const char* name) {
   try {
-    // In two steps, as NumPy honours NOTSWAPPED only for what is already an array.
-    const nb::object array = checked(PyArray_FROM_O(value.ptr()));
-    return checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0,
-                                        NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
+    return checked(PyArray_FROM_O(value.ptr()));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError)) throw;
     fail(Code::kInvalidArgument, "{} '{}': expected an array, got a {}: {}", role, name,
@@ -74,10 +68,15 @@ nb::object to_plain_array(nb::handle value, const char* role, const char* name) 
   }
 }
 
-/// Where allocate_result notes the start of the allocation.
-void*& allocation_of(void* data) { return static_cast<void**>(data)[-1]; }
-
-}  // namespace
+nb::object to_plain_array(nb::handle value, const char* role, const char* name) {
+  if (PyArray_CheckExact(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value))) {
+    return nb::borrow(value);
+  }
+  // In two steps, as NumPy honours NOTSWAPPED only for what is already an array.
+  const nb::object array = to_any_array(value, role, name);
+  return checked(PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0,
+                                      NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, nullptr));
+}
 
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
@@ -86,7 +85,7 @@ void import_numpy() {
     std::free(memory);
   };
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(release)}, {}};
-  PyType_Spec spec = {.name = "ingot._native._Memory",
+  PyType_Spec spec = {.name = kResultMemoryType,
                       .basicsize = sizeof(PyObject),
                       .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                       .slots = slots};
@@ -120,7 +119,7 @@ ArrayView::ArrayView(nb::handle value, const char* role, const char* name,
     fail(Code::kInvalidArgument, "{} '{}': expected {}{}, got {}", role, name,
          expected != nullptr ? "dtype " : "real numbers or bools",
          expected != nullptr ? ingot_dtype_name(expected->dtype) : "",
-         nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str());
+         dtype_name_of(array).c_str());
   }
   rank_ = PyArray_NDIM(array);
   if (rank_ > INGOT_MAX_RANK) {
