@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/fail.h"
+#include "core/utf8.h"
 #include "engine/file.h"
 
 namespace ingot::cli {
@@ -15,10 +16,9 @@ namespace {
 constexpr std::size_t kMaxTokenSize = 4096;
 
 std::string checked_token(std::string_view text, std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   constexpr std::string_view kSpace = " \t\r\n";
   const bool too_long = text.size() > kMaxTokenSize;
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   text = text.substr(0, text.find_last_not_of(kSpace) + 1);
   if (text.empty() || too_long ||
