@@ -39,12 +39,13 @@ server_sources(protocol
   access.cpp byte_budget.cpp call.cpp classification.cpp compression.cpp header_filter.cpp
   packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp)
 server_sources(repository
-  binding.cpp compiled_model.cpp deployment.cpp life_cycle.cpp listing.cpp loader.cpp
-  model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp
+  binding.cpp compiled_model.cpp deployment.cpp hosted_model.cpp life_cycle.cpp listing.cpp
+  loader.cpp model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp
   uploaded_folder.cpp warm_up.cpp)
 server_sources(scheduling
   batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
-  ensemble_run.cpp response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
+  ensemble_run.cpp host.cpp hosts.cpp
+  response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
   sequence_request.cpp split_request.cpp strand.cpp timer.cpp wait_graph.cpp workers.cpp)
 
 ingot_export_headers(ingot_server server)

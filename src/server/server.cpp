@@ -1,11 +1,14 @@
 #include "server/server.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/http/routes.h"
+#include "server/observability/statistics.h"
+#include "server/scheduling/hosts.h"
 #include "server/scheduling/workers.h"
 
 namespace ingot::server {
@@ -13,22 +16,48 @@ namespace {
 
 constexpr int kMaxIoThreads = 8;
 
+/// How often a stopping server looks for requests that are unanswered.
+constexpr std::chrono::milliseconds kStopInterval(2);
+
 }  // namespace
+
+/// All but the front ends.
+struct Server::Core {
+  Core(ServerOptions& options, int cores)
+      : workers(cores),
+        cache(options.cache_size > 0 ? std::make_unique<ResponseCache>(options.cache_size)
+                                     : nullptr),
+        hosts(service, workers),
+        manager(std::move(options.models), repository, workers, cache.get(), &hosts),
+        service{.name = std::move(options.name),
+                .strict_readiness = options.strict_readiness,
+                .repository = repository,
+                .manager = manager,
+                .shared_memory = SharedMemory(options.allow_shared_memory),
+                .tracer = Tracer(options.trace),
+                .request_bytes = ByteBudget(options.max_queued_bytes)} {}
+
+  [[nodiscard]] bool is_busy() const {
+    return hosts.any_is_busy() ||
+           std::ranges::any_of(repository.alive(), [](const std::shared_ptr<const Model>& model) {
+             return model->statistics->has_unanswered();
+           });
+  }
+
+  Workers workers;
+  const std::unique_ptr<ResponseCache> cache;
+  Hosts hosts;
+  Repository repository;
+  ModelManager manager;
+  Service service;
+};
 
 Server::Server(ServerOptions options)
     : exit_timeout_(options.exit_timeout),
+      finalize_timeout_(options.models.loader.python.finalize_timeout),
       cores_(options.threads > 0 ? std::min(options.threads, thread_count()) : thread_count()),
-      workers_(std::make_unique<Workers>(cores_)),
-      cache_(options.cache_size > 0 ? std::make_unique<ResponseCache>(options.cache_size)
-                                    : nullptr),
-      manager_(std::move(options.models), repository_, *workers_, cache_.get()),
-      service_{.name = std::move(options.name),
-               .strict_readiness = options.strict_readiness,
-               .repository = repository_,
-               .manager = manager_,
-               .shared_memory = SharedMemory(options.allow_shared_memory),
-               .tracer = Tracer(options.trace),
-               .request_bytes = ByteBudget(options.max_queued_bytes)} {
+      core_(std::make_shared<Core>(options, cores_)),
+      service_(core_->service) {
   take_addresses(options);
 }
 
@@ -55,9 +84,12 @@ void Server::take_addresses(const ServerOptions& options) {
 Server::~Server() {
   stop();
   // Whatever may still answer a request ends before the front ends that it would answer through.
+  core_->hosts.close(finalize_timeout_, core_);
+  Repository& repository = core_->repository;
+  repository.drain();
   // The object stays, since a backend's own thread may use it until its model is destroyed.
-  workers_->stop();
-  for (const auto& model : repository_.all()) repository_.publish(model->name, {});
+  core_->workers.stop();
+  for (const auto& model : repository.all()) repository.publish(model->name, {});
 }
 
 void Server::start() {
@@ -67,11 +99,17 @@ void Server::start() {
 void Server::stop(Clock::time_point deadline) {
   if (service_.draining.exchange(true)) return;
   for (const Listener& listener : listeners_) listener.front_end->drain(deadline);
-  repository_.drain();
-  manager_.stop();
+  repository().drain();
+  manager().stop();
   // For a model whose load was just ending.
-  repository_.drain();
+  repository().drain();
   for (const Listener& listener : listeners_) listener.front_end->wait();
+
+  // What is left are calls from inside the process, and requests whose clients have gone.
+  while (core_->is_busy() && Clock::now() < deadline) std::this_thread::sleep_for(kStopInterval);
+  core_->hosts.interrupt_busy();
+  // For the sequences that wait on an instance that is stuck.
+  repository().drain();
 }
 
 }  // namespace ingot::server

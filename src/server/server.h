@@ -15,8 +15,6 @@
 
 namespace ingot::server {
 
-class Workers;
-
 struct ServerOptions {
   std::string name = "ingot";
   /// The most cores that compute at once; 0 for all.
@@ -48,12 +46,13 @@ class Server {
 
   /// Takes the addresses at once, so that a busy one is known before models are compiled.
   explicit Server(ServerOptions options);
+  /// Waits for the hosted models' finalizers, but not for code that is stuck in a batch.
   ~Server();
 
   /// Add models to it and start it before start().
-  [[nodiscard]] ModelManager& manager() { return manager_; }
-  [[nodiscard]] const ModelManager& manager() const { return manager_; }
-  [[nodiscard]] const Repository& repository() const { return repository_; }
+  [[nodiscard]] ModelManager& manager() { return service_.manager; }
+  [[nodiscard]] const ModelManager& manager() const { return service_.manager; }
+  [[nodiscard]] const Repository& repository() const { return service_.repository; }
   [[nodiscard]] const std::vector<Listener>& listeners() const { return listeners_; }
 
   /// For start_call(), from any thread.
@@ -63,18 +62,20 @@ class Server {
   void take_addresses(const ServerOptions& options);
   /// Begins to accept clients.
   void start();
-  /// Returns when the requests that had begun are answered or out of time. Harmless to repeat.
+  /// Returns when the requests and calls that had begun are answered or out of time, and then
+  /// interrupts the hosted models that still have any. Harmless to repeat.
   void stop(Clock::time_point deadline);
   void stop() { stop(Clock::now() + exit_timeout_); }
 
  private:
+  struct Core;
+
   const std::chrono::milliseconds exit_timeout_;
+  const std::chrono::milliseconds finalize_timeout_;
   const int cores_;
-  std::unique_ptr<Workers> workers_;
-  const std::unique_ptr<ResponseCache> cache_;
-  Repository repository_;
-  ModelManager manager_;
-  Service service_;
+  /// Shared with any thread that is left behind in users' code.
+  const std::shared_ptr<Core> core_;
+  Service& service_;
   std::vector<Listener> listeners_;
 };
 

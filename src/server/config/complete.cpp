@@ -31,6 +31,7 @@ constexpr Format kFormats[] = {
 };
 constexpr const Format& kOnnx = kFormats[0];
 constexpr const Format& kIngot = kFormats[1];
+constexpr const Format& kPython = kFormats[2];
 
 constexpr int kSequenceInstances = 2;
 
@@ -83,9 +84,9 @@ void describe(const TensorSpec& spec, bool batched, const Completion& completion
   }
 }
 
-int instances_in(const inference::ModelInstanceGroup& group, const Config& config) {
-  if (!config->has_sequence_batching()) return 1;
-  return group.count() > 0 ? group.count() : kSequenceInstances;
+int instances_in(const inference::ModelInstanceGroup& group, const Config& config, bool hosted) {
+  if (group.count() > 0) return group.count();
+  return !hosted && config->has_sequence_batching() ? kSequenceInstances : 1;
 }
 
 }  // namespace
@@ -99,13 +100,18 @@ void complete_backend(Config& config, const fs::path& version_folder) {
                   config->platform());
     }
     if (!config->default_model_filename().empty()) {
-      config.fail("default_model_filename", "ends in neither .onnx nor .ingot: name the backend");
+      config.fail("default_model_filename",
+                  "ends in neither .onnx nor .ingot nor .py: name the backend");
     }
-    fail(Code::kNotFound, "'{}' has neither model.onnx nor model.ingot", version_folder.string());
+    fail(Code::kNotFound, "'{}' has neither model.onnx nor model.ingot nor model.py",
+         version_folder.string());
   }
   inference::ModelConfig& message = config.edit();
   message.set_backend(std::string(format->backend));
   if (message.platform().empty()) message.set_platform(std::string(format->platform));
+  if (is_python(config) && message.default_model_filename().empty()) {
+    message.set_default_model_filename(std::string(kPython.file));
+  }
   if (!is_compiled(config)) return;
   if (message.platform() != kOnnx.platform && message.platform() != kIngot.platform) {
     config.fail("platform", "is '{}', which does not go with the backend '{}'", message.platform(),
@@ -121,6 +127,8 @@ void complete_backend(Config& config, const fs::path& version_folder) {
 bool is_compiled(const Config& config) {
   return config->backend() == kOnnx.backend || config->backend() == kIngot.backend;
 }
+
+bool is_python(const Config& config) { return config->backend() == kPython.backend; }
 
 bool is_partial(const Config& config) {
   return config->input().empty() || config->output().empty();
@@ -159,6 +167,20 @@ void complete_from(const Executable& executable, const Completion& completion, C
   }
 }
 
+void complete_from(const inference::ModelConfig& completed, Config& config) {
+  inference::ModelConfig& message = config.edit();
+  message.set_max_batch_size(completed.max_batch_size());
+  *message.mutable_input() = completed.input();
+  *message.mutable_output() = completed.output();
+  if (completed.has_model_transaction_policy()) {
+    *message.mutable_model_transaction_policy() = completed.model_transaction_policy();
+  }
+  if (completed.has_dynamic_batching() &&
+      message.scheduling_choice_case() == inference::ModelConfig::SCHEDULING_CHOICE_NOT_SET) {
+    *message.mutable_dynamic_batching() = completed.dynamic_batching();
+  }
+}
+
 void complete_scalars(const Executable& executable, Config& config) {
   const auto complete = [&](auto& tensors, const std::vector<TensorSpec>& specs) {
     for (auto& tensor : tensors) {
@@ -173,7 +195,7 @@ void complete_scalars(const Executable& executable, Config& config) {
   complete(*config.edit().mutable_output(), executable.outputs());
 }
 
-inference::ModelConfig with_defaults(const Config& config) {
+inference::ModelConfig with_defaults(const Config& config, bool hosted) {
   inference::ModelConfig message = *config;
   const auto& versions = message.version_policy();
   if (versions.policy_choice_case() == inference::ModelVersionPolicy::POLICY_CHOICE_NOT_SET) {
@@ -198,22 +220,39 @@ inference::ModelConfig with_defaults(const Config& config) {
   for (int i = 0; i < message.instance_group_size(); ++i) {
     inference::ModelInstanceGroup& group = *message.mutable_instance_group(i);
     if (group.name().empty()) group.set_name(fmt::format("{}_{}", message.name(), i));
-    if (group.count() < 1) group.set_count(instances_in(group, config));
+    group.set_count(instances_in(group, config, hosted));
     group.set_kind(inference::ModelInstanceGroup::KIND_CPU);
     group.clear_gpus();
   }
   return message;
 }
 
-std::int64_t instance_count(const Config& config) {
-  constexpr std::int64_t kMost = 65536;
-  if (!config->has_sequence_batching()) return 1;
-  if (config->instance_group().empty()) return kSequenceInstances;
+std::int64_t instance_count(const Config& config, bool hosted) {
+  if (!hosted && !config->has_sequence_batching()) return 1;
+  if (config->instance_group().empty()) return instances_in({}, config, hosted);
   std::int64_t count = 0;
-  for (const auto& group : config->instance_group()) count += instances_in(group, config);
-  if (count > kMost)
-    config.fail("instance_group.count", "is {}: expected at most {}", count, kMost);
+  for (const auto& group : config->instance_group()) count += instances_in(group, config, hosted);
+  // A hosted instance costs a thread, and most a process too.
+  if (const std::int64_t most = hosted ? 1024 : 65536; count > most) {
+    config.fail("instance_group.count", "is {}: expected at most {}", count, most);
+  }
   return count;
+}
+
+std::vector<std::string> instance_names(const Config& config) {
+  std::vector<std::string> names;
+  names.reserve(instance_count(config, /*hosted=*/true));
+  const inference::ModelConfig message = with_defaults(config, /*hosted=*/true);
+  for (const inference::ModelInstanceGroup& group : message.instance_group()) {
+    for (int i = 0; i < group.count(); ++i) names.push_back(fmt::format("{}_{}", group.name(), i));
+  }
+  return names;
+}
+
+std::map<std::string, std::string> parameters_of(const Config& config) {
+  std::map<std::string, std::string> parameters;
+  for (const auto& [key, value] : config->parameters()) parameters[key] = value.string_value();
+  return parameters;
 }
 
 }  // namespace ingot::server

@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
 
 #include "ingot/executable.h"
 #include "server/config/config.h"
@@ -15,6 +18,7 @@ namespace ingot::server {
 void complete_backend(Config& config, const std::filesystem::path& version_folder);
 /// Whether the backend is one whose models are executables.
 bool is_compiled(const Config& config);
+bool is_python(const Config& config);
 
 /// Whether the inputs or the outputs are left out.
 bool is_partial(const Config& config);
@@ -31,6 +35,8 @@ struct Completion {
 
 /// Completes a partial configuration: its tensors, its batch size and its scheduler.
 void complete_from(const Executable& executable, const Completion& completion, Config& config);
+/// Takes from what a model.py made of the configuration the fields that Triton lets it change.
+void complete_from(const inference::ModelConfig& completed, Config& config);
 /// Gives the missing `reshape` to each scalar of a model without a batch axis that has dims of 1.
 void complete_scalars(const Executable& executable, Config& config);
 /// Whether a tensor so declared could be such a scalar.
@@ -40,8 +46,12 @@ bool may_be_scalar(const Config& config, const auto& tensor) {
 }
 
 /// The configuration as clients are told it, with the defaults that apply written out.
-inference::ModelConfig with_defaults(const Config& config);
-/// How many instances serve a model's sequences.
-std::int64_t instance_count(const Config& config);
+inference::ModelConfig with_defaults(const Config& config, bool hosted);
+/// A model that is not hosted has more than one only for sequences.
+std::int64_t instance_count(const Config& config, bool hosted);
+/// Of a hosted model, as under Triton.
+std::vector<std::string> instance_names(const Config& config);
+
+std::map<std::string, std::string> parameters_of(const Config& config);
 
 }  // namespace ingot::server

@@ -9,8 +9,15 @@ void Config::refuse(std::string_view field, std::string_view reason) const {
 }
 
 void Config::warn(std::string_view field, std::string_view message) const {
+  if (is_silent()) return;
   const auto [text, is_new] = warnings_->insert(about(field, message));
   if (is_new) log::warning("{}", *text);
+}
+
+Config Config::silent() const {
+  Config copy = *this;
+  copy.warnings_ = nullptr;
+  return copy;
 }
 
 std::string Config::about(std::string_view field, std::string_view message) const {

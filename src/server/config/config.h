@@ -50,6 +50,9 @@ class Config {
 
   /// Logs nothing that this or a copy has logged before.
   void warn(std::string_view field, std::string_view message) const;
+  /// A copy that logs nothing, for a look ahead of the load.
+  [[nodiscard]] Config silent() const;
+  [[nodiscard]] bool is_silent() const { return warnings_ == nullptr; }
 
  private:
   [[nodiscard]] std::string about(std::string_view field, std::string_view message) const;

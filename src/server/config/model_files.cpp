@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "core/utf8.h"
 #include "engine/file.h"
 #include "server/protocol/packing.h"
 
@@ -35,7 +36,7 @@ std::string read_for(const Config& config, const std::string& field, const fs::p
   }
 }
 
-std::set<std::int64_t> versions_in(const fs::path& folder) {
+std::set<std::int64_t> versions_in(const fs::path& folder, bool silent) {
   std::set<std::int64_t> versions;
   std::error_code error;
   const fs::directory_iterator entries(folder, error);
@@ -49,7 +50,7 @@ std::set<std::int64_t> versions_in(const fs::path& folder) {
     std::from_chars(name.data(), name.data() + name.size(), version);
     if (std::to_string(version) == name) {
       versions.insert(version);
-    } else {
+    } else if (!silent) {
       log::warning("'{}' is ignored: a version has no leading zero, and fits in 63 bits",
                    entry.path().string());
     }
@@ -60,9 +61,7 @@ std::set<std::int64_t> versions_in(const fs::path& folder) {
 }  // namespace
 
 std::string read_text(const fs::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = read_bytes(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::string text(without_byte_order_mark(read_bytes(path)));
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail(Code::kInvalidArgument, "'{}' is UTF-16: save it as UTF-8", path.string());
   }
@@ -82,7 +81,7 @@ fs::path resolve_file(const Config& config, const std::string& field, const fs::
 }
 
 std::vector<std::int64_t> versions_to_serve(const Config& config, const fs::path& model_folder) {
-  const std::set<std::int64_t> present = versions_in(model_folder);
+  const std::set<std::int64_t> present = versions_in(model_folder, config.is_silent());
   if (present.empty()) {
     fail(Code::kNotFound,
          "'{}' has no version: expected a folder in it named by a number, such as 1",

@@ -1,6 +1,7 @@
 #include "server/config/parse.h"
 
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/json_util.h>
@@ -205,6 +206,12 @@ Config parse_config_json(const std::string& json, std::string source_name) {
          diagnose(reason, *message->GetDescriptor()).second);
   }
   return to_config(*message, nullptr, std::move(source_name));
+}
+
+bool states_batch_size(const std::string& json) {
+  pb::Struct members;
+  return pb::util::JsonStringToMessage(json, &members).ok() &&
+         (members.fields().contains("max_batch_size") || members.fields().contains("maxBatchSize"));
 }
 
 }  // namespace ingot::server

@@ -188,8 +188,10 @@ SequencePolicy sequence_policy(const Config& config, bool may_join,
                                const std::filesystem::path& model_folder) {
   const auto& given = config->sequence_batching();
   const std::int64_t slots = std::max(config->max_batch_size(), 1);
-  SequencePolicy policy{
-      .controls = control_inputs(config), .sequences_per_instance = slots, .max_batch_size = slots};
+  SequencePolicy policy{.controls = control_inputs(config),
+                        .sequences_per_instance = slots,
+                        .max_batch_size = slots,
+                        .iterative = given.iterative_sequence()};
   if (given.max_sequence_idle_microseconds() > 0) {
     policy.max_idle = to_duration(given.max_sequence_idle_microseconds());
   }

@@ -1,11 +1,13 @@
 #include "server/config/print.h"
 
 #include <google/protobuf/stubs/logging.h>
+#include <google/protobuf/text_format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
 #include "server/config/schema.h"
+#include "server/config/text.h"
 
 namespace ingot::server {
 namespace {
@@ -95,6 +97,17 @@ std::string config_to_json(const std::string& serialised) {
   const auto message = new_reflective_config();
   message->ParseFromString(serialised);
   return to_json(*message).dump();
+}
+
+std::string config_to_text(const std::string& serialised) {
+  const auto message = new_reflective_config();
+  message->ParseFromString(serialised);
+  pb::TextFormat::Printer printer;
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.SetUseUtf8StringEscaping(true);
+  std::string text;
+  printer.PrintToString(*message, &text);
+  return text;
 }
 
 }  // namespace ingot::server

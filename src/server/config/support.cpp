@@ -28,7 +28,8 @@ const std::vector<Supported>& supported() {
         "priority_levels", "default_priority_level", "default_queue_policy",
         "priority_queue_policy"}},
       {"sequence_batching",
-       {"direct", "oldest", "max_sequence_idle_microseconds", "control_input", "state"}},
+       {"direct", "oldest", "max_sequence_idle_microseconds", "control_input", "state",
+        "iterative_sequence"}},
       {"sequence_batching.oldest",
        {"max_candidate_sequences", "preferred_batch_size", "max_queue_delay_microseconds"}},
       {"sequence_batching.state",
@@ -52,7 +53,6 @@ constexpr std::pair<std::string_view, std::string_view> kRefused[] = {
     {"output.is_shape_tensor", kOnlyTensorRt},
     {"input.is_non_linear_format_io", kOnlyTensorRt},
     {"output.is_non_linear_format_io", kOnlyTensorRt},
-    {"sequence_batching.iterative_sequence", "is not supported: no backend reschedules a request"},
     {"ensemble_scheduling.step.model_namespace",
      "is not supported: give the models names that differ across repositories"},
     {"model_repository_agents.agents",
@@ -82,9 +82,6 @@ void check_support(const Config& config) {
                               inference::ModelInstanceGroup::Kind_Name(group.kind())));
     }
   }
-  if (!config->has_sequence_batching()) {
-    warn_if_set("instance_group.count", "without sequence_batching: any free core takes a batch");
-  }
   if (config->dynamic_batching().priority_levels() == 0) {
     warn_if_set("dynamic_batching.default_priority_level", "without priority_levels");
     warn_if_set("dynamic_batching.priority_queue_policy", "without priority_levels");
@@ -100,6 +97,18 @@ void check_support(const Config& config) {
   }
   if (config->has_ensemble_scheduling() || config->backend() == "identity") {
     warn_if_set("default_model_filename", "on a model that has no file");
+  }
+}
+
+void check_unhosted_support(const Config& config) {
+  if (config->sequence_batching().iterative_sequence()) {
+    config.refuse("sequence_batching.iterative_sequence",
+                  "is not supported by this backend: only a Python model reschedules a request");
+  }
+  if (!config->has_sequence_batching() &&
+      std::ranges::count(config.source().fields_set, "instance_group.count") > 0) {
+    config.warn("instance_group.count",
+                "has no effect without sequence_batching: any free core takes a batch");
   }
 }
 

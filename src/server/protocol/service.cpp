@@ -1,6 +1,7 @@
 #include "server/protocol/service.h"
 
 #include "engine/package.h"
+#include "server/scheduling/scheduler.h"
 
 namespace ingot::server {
 
@@ -9,7 +10,7 @@ bool Service::ready() const { return !draining && (!strict_readiness || manager.
 bool Service::model_ready(std::string_view model, std::string_view version) const {
   if (draining) return false;
   try {
-    return repository.find(model, version) != nullptr;
+    return repository.find(model, version)->scheduler->unready_reason().empty();
   } catch (const Error&) {
     return false;
   }

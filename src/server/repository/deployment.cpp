@@ -16,21 +16,37 @@ namespace {
 constexpr int kMaxRetries = 2;
 
 constexpr const char* kFixedModel =
-    "that is the name of a file on the command line, which is served until the server stops";
+    "that is the name of a file on the command line or of a model that the server's program added, "
+    "which is served until the server stops";
 
-/// A model's folder for as long as it loads: a repository's, or one that holds a client's files.
-class Source {
+/// A repository's, or one that holds a client's files for as long as anything needs them.
+ModelFolder folder_for(const Listing& listing, const std::string& name,
+                       const ModelOverrides& overrides) {
+  if (overrides.files.empty()) return {name, folder_of(listing, name), overrides.config_json};
+  const auto upload = std::make_shared<UploadedFolder>(overrides.files);
+  return {name, upload->path(), overrides.config_json, upload};
+}
+
+/// Nothing unless the model is a model.py.
+std::optional<std::string> digest_of_python_sources(const ModelFolder& folder,
+                                                    const LoaderOptions& options) {
+  const std::vector<std::filesystem::path> sources = python_sources(folder, options);
+  if (sources.empty()) return {};
+  return digest_of_files(sources);
+}
+
+/// Keeps a name on a stack for as long as it exists.
+class Pushed {
  public:
-  Source(const Listing& listing, const std::string& name, const ModelOverrides& overrides) {
-    if (!overrides.files.empty()) upload_.emplace(overrides.files);
-    folder_ = {name, upload_ ? upload_->path() : folder_of(listing, name), overrides.config_json};
+  Pushed(std::vector<std::string>& stack, const std::string& name) : stack_(stack) {
+    stack.push_back(name);
   }
-
-  [[nodiscard]] const ModelFolder& folder() const { return folder_; }
+  Pushed(const Pushed&) = delete;
+  Pushed& operator=(const Pushed&) = delete;
+  ~Pushed() { stack_.pop_back(); }
 
  private:
-  std::optional<UploadedFolder> upload_;
-  ModelFolder folder_;
+  std::vector<std::string>& stack_;
 };
 
 std::string load_failure(const std::string& name, std::string_view reason) {
@@ -72,26 +88,67 @@ struct Deployment::Attempt {
 };
 
 Deployment::Deployment(const LoaderOptions& options, Repository& repository, Executor& executor,
-                       const ResponseCache* cache, LifeCycles& life_cycles)
+                       const ResponseCache* cache, Hosts* hosts, LifeCycles& life_cycles)
     : repository_(repository),
-      context_{options, executor, repository, cache},
+      context_{options, executor, repository, cache, hosts},
       life_cycles_(life_cycles) {}
 
-void Deployment::add(const Listing& listing, const std::string& name,
-                     const Executable& executable) {
-  if (fixed_.contains(name) || listing.folders.contains(name)) {
-    fail(Code::kInvalidArgument, "two models are named '{}': serve the file as OTHER_NAME=FILE",
+bool Deployment::is_taken(const Listing& listing, const std::string& name) const {
+  return is_served(name) || is_loading(name) || recipe_of(name) != nullptr ||
+         listing.folders.contains(name);
+}
+
+void Deployment::add(const Listing& listing, const AddedModel& added, bool announced) {
+  const std::string& name = added.name;
+  if (is_loading(name)) throw Error(Code::kInvalidArgument, already_loading(name));
+  if (!fixed_.contains(name) && is_taken(listing, name)) {
+    fail(Code::kInvalidArgument,
+         "two models are named '{}': a model repository has one already. Choose another name",
          name);
   }
-  const Models versions = {load_added({.name = name, .source = executable}, context_)};
+  Models versions = repository_.versions(name);
+  if (std::ranges::count(versions, added.version, &Model::version) > 0) {
+    fail(Code::kInvalidArgument,
+         "model '{}' has a version {} already: choose another version, or another name", name,
+         added.version);
+  }
+  {
+    const Pushed loading(loading_, name);
+    versions.push_back(load_added(added, context_));
+  }
   fixed_.insert(name);
+  // What is left of a load that found no folder.
+  records_.erase(name);
+  Round round{.cause = announced ? Round::Cause::kRequest : Round::Cause::kStart,
+              .listing = listing};
   life_cycles_.record(name, Event::kBeginLoad);
-  serve({.cause = Round::Cause::kStart, .listing = listing}, name, versions, "");
+  serve(round, name, versions, "");
+  update_users_of(round, name);
+  run_retries(round);
+}
+
+void Deployment::load_all_or_none(const Listing& listing, const std::set<std::string>& names) {
+  Round round{.cause = Round::Cause::kRequest, .listing = listing, .asked = names};
+  try {
+    for (const std::string& name : names) {
+      if (is_served(name)) continue;
+      if (const std::optional<Error> error = load_in(round, name)) {
+        throw Error(error->code(), load_failure(name, error->what()));
+      }
+    }
+  } catch (...) {
+    remove(names);
+    throw;
+  }
+  run_retries(round);
 }
 
 void Deployment::load_at_start(const Listing& listing, const std::set<std::string>& names) {
   Round round{.cause = Round::Cause::kStart, .listing = listing, .asked = without_fixed(names)};
-  for (const std::string& name : round.asked) load_in(round, name);
+  for (const std::string& name : round.asked) {
+    // Another model may have loaded it.
+    if (!is_served(name)) load_in(round, name);
+  }
 }
 
 void Deployment::load(const Listing& listing, const std::string& name,
@@ -99,9 +156,7 @@ void Deployment::load(const Listing& listing, const std::string& name,
   if (fixed_.contains(name)) throw Error(Code::kInvalidArgument, load_failure(name, kFixedModel));
   Round round{.cause = Round::Cause::kRequest, .listing = listing, .asked = {name}};
   const std::optional<Error> error = load_in(round, name, overrides);
-  while (!round.retries.empty()) {
-    load_in(round, round.retries.extract(round.retries.begin()).value());
-  }
+  run_retries(round);
   if (!error) return;
   // To a client, a missing file or operator is a fault in the model, not an unknown model or route.
   const bool found = listing.folders.contains(name) || !overrides.files.empty();
@@ -114,6 +169,9 @@ void Deployment::unload(const std::string& name, bool with_steps) {
   if (fixed_.contains(name)) {
     fail(Code::kInvalidArgument, "failed to unload '{}', {}", name, kFixedModel);
   }
+  if (is_loading(name)) {
+    fail(Code::kInvalidArgument, "failed to unload '{}', {}", name, already_loading(name));
+  }
   const auto found = records_.find(name);
   if (found == records_.end()) return;
   if (!with_steps) return remove({name});
@@ -123,6 +181,7 @@ void Deployment::unload(const std::string& name, bool with_steps) {
     std::ranges::copy(failure->steps, std::back_inserter(graph[name]));
   }
   std::set<std::string> kept = fixed_;
+  kept.insert(loading_.begin(), loading_.end());
   for (const auto& [other, record] : records_) {
     if (record.wanted) kept.insert(other);
   }
@@ -166,6 +225,7 @@ std::optional<Error> Deployment::load_in(Round& round, const std::string& name,
   if (const auto known = round.outcomes.find(name); known != round.outcomes.end()) {
     return known->second;
   }
+  if (is_loading(name)) return Error(Code::kInvalidArgument, already_loading(name));
   Attempt attempt = attempt_load(round, name, overrides);
   for (int retry = 0; attempt.premature && !round.look && retry < kMaxRetries; ++retry) {
     attempt = attempt_load(round, name, overrides);
@@ -185,14 +245,18 @@ Deployment::Attempt Deployment::attempt_load(Round& round, const std::string& na
   check_interruption();
   Attempt attempt{.files = round.look ? round.look->models.at(name)
                                       : take_snapshot(round.listing, name)};
+  const Pushed loading(loading_, name);
   const std::size_t depth = round.path.size();
+  ModelFolder folder;
+  std::optional<std::string> sources;
   try {
-    const Source source(round.listing, name, overrides);
-    attempt.steps = dependencies_of(source.folder(), context_.options);
+    folder = folder_for(round.listing, name, overrides);
+    sources = digest_of_python_sources(folder, context_.options);
+    attempt.steps = dependencies_of(folder, context_.options);
     round.path.push_back(name);
     for (const std::string& step : attempt.steps) provide_step(round, step);
     life_cycles_.record(name, Event::kBeginLoad);
-    attempt.versions = load_folder(source.folder(), context_);
+    attempt.versions = load_folder(folder, context_);
   } catch (...) {
     attempt.error = current_error();
   }
@@ -209,7 +273,12 @@ Deployment::Attempt Deployment::attempt_load(Round& round, const std::string& na
     attempt.premature = std::ranges::any_of(
         attempt.steps, [&](const std::string& step) { return round.settling.contains(step); });
   }
-  if (overrides.files.empty() && take_snapshot(round.listing, name) != attempt.files) {
+  if (!overrides.files.empty()) return attempt;
+  const Snapshot files = take_snapshot(round.listing, name);
+  // What else has changed in a Python model's folder is taken for the model's own doing.
+  if (sources && sources == digest_of_python_sources(folder, context_.options))
+    attempt.files = files;
+  if (files != attempt.files) {
     attempt.versions.clear();
     attempt.error = Error(Code::kUnavailable, "its files changed while it was loading");
     attempt.premature = true;
@@ -232,9 +301,7 @@ void Deployment::accept(Round& round, const std::string& name, Attempt attempt,
     }
   }
   serve(round, name, attempt.versions, "");
-  // They may no longer fit, and must keep no cached answer of the model that was replaced.
-  for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
-  retry_users_of(round, name);
+  update_users_of(round, name);
 }
 
 void Deployment::reject(Round& round, const std::string& name, const Attempt& attempt) {
@@ -272,9 +339,9 @@ void Deployment::provide_step(Round& round, const std::string& step) {
     }
   }
   if (const Recipe* recipe = recipe_of(step)) {
-    round.path.push_back(step);
-    for (const std::string& inner : recipe->steps) provide_step(round, inner);
-    round.path.pop_back();
+    const Pushed providing(round.path, step);
+    // A copy, since a step's own code may unload this ensemble.
+    for (const std::string& inner : std::vector(recipe->steps)) provide_step(round, inner);
   }
   if (!is_served(step)) throw Error(Code::kInvalidArgument, lack_of(step));
 }
@@ -306,6 +373,12 @@ void Deployment::rebuild(const Round& round, const std::string& ensemble) {
   }
 }
 
+void Deployment::update_users_of(Round& round, const std::string& name) {
+  // They may no longer fit, and must keep no cached answer of the model that was replaced.
+  for (const std::string& ensemble : ensembles_above(step_graph(), name)) rebuild(round, ensemble);
+  retry_users_of(round, name);
+}
+
 void Deployment::retry_users_of(Round& round, const std::string& step) {
   std::vector<std::string> models = ensembles_above(step_graph(), step);
   models.push_back(step);
@@ -321,6 +394,12 @@ void Deployment::retry_users_of(Round& round, const std::string& step) {
     } else if (!record.recipe) {
       round.retries.insert(name);
     }
+  }
+}
+
+void Deployment::run_retries(Round& round) {
+  while (!round.retries.empty()) {
+    load_in(round, round.retries.extract(round.retries.begin()).value());
   }
 }
 
@@ -370,6 +449,15 @@ std::set<std::string> Deployment::without_fixed(std::set<std::string> names) con
 
 bool Deployment::is_served(const std::string& name) const {
   return !repository_.versions(name).empty();
+}
+
+bool Deployment::is_loading(const std::string& name) const {
+  return std::ranges::count(loading_, name) > 0;
+}
+
+std::string Deployment::already_loading(const std::string& name) const {
+  return fmt::format("a model cannot be loaded or unloaded from within its own load: {} -> {}",
+                     fmt::join(std::ranges::find(loading_, name), loading_.end(), " -> "), name);
 }
 
 const Deployment::Recipe* Deployment::recipe_of(const std::string& name) const {

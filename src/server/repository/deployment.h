@@ -16,15 +16,20 @@
 namespace ingot::server {
 
 /// Loads and unloads models, and keeps the ensembles in line with their steps. Use it from one
-/// thread. A model that fails is logged and recorded; Code::kCancelled is thrown if the options'
-/// `progress` interrupts a load.
+/// thread at a time; a backend that is being loaded may call it again. A model that fails is logged
+/// and recorded; Code::kCancelled is thrown if the options' `progress` interrupts a load.
 class Deployment {
  public:
   /// Keeps the references. The options' `progress` must be set before anything loads.
   Deployment(const LoaderOptions& options, Repository& repository, Executor& executor,
-             const ResponseCache* cache, LifeCycles& life_cycles);
+             const ResponseCache* cache, Hosts* hosts, LifeCycles& life_cycles);
 
-  void add(const Listing& listing, const std::string& name, const Executable& executable);
+  /// Whether add() could not give a model of that name its first version.
+  [[nodiscard]] bool is_taken(const Listing& listing, const std::string& name) const;
+  /// If it throws, nothing has changed. `announced` is whether to log it as a client's load is.
+  void add(const Listing& listing, const AddedModel& added, bool announced);
+  /// Loads models that are new to the listing: all of them, or else it throws and keeps none.
+  void load_all_or_none(const Listing& listing, const std::set<std::string>& names);
 
   /// Each of these should be served from now on, even if it fails.
   void load_at_start(const Listing& listing, const std::set<std::string>& names);
@@ -81,8 +86,11 @@ class Deployment {
   [[nodiscard]] bool step_needs_load(const Round& round, const std::string& step) const;
   /// Loads an ensemble again on its steps as they are now, or stops serving it.
   void rebuild(const Round& round, const std::string& ensemble);
+  /// What must follow when `name` is served anew.
+  void update_users_of(Round& round, const std::string& name);
   /// Gives another chance to the ensembles that may have failed for want of `step`.
   void retry_users_of(Round& round, const std::string& step);
+  void run_retries(Round& round);
 
   void serve(const Round& round, const std::string& name, const Models& versions,
              const std::string& reason);
@@ -91,6 +99,9 @@ class Deployment {
 
   [[nodiscard]] std::set<std::string> without_fixed(std::set<std::string> names) const;
   [[nodiscard]] bool is_served(const std::string& name) const;
+  [[nodiscard]] bool is_loading(const std::string& name) const;
+  /// For a model that is.
+  [[nodiscard]] std::string already_loading(const std::string& name) const;
   [[nodiscard]] const Recipe* recipe_of(const std::string& name) const;
   [[nodiscard]] StepGraph step_graph() const;
 
@@ -100,6 +111,8 @@ class Deployment {
   /// Those from add(), which stay whatever happens.
   std::set<std::string> fixed_;
   std::map<std::string, Record> records_;
+  /// The models whose loads have begun and not ended, outermost first.
+  std::vector<std::string> loading_;
 };
 
 }  // namespace ingot::server

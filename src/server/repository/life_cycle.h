@@ -30,8 +30,8 @@ enum class Event : std::uint8_t {
 /// Nothing if `event` cannot happen in `phase`.
 std::optional<Phase> next_phase(Phase phase, Event event);
 
-/// Every model's phase, as the index and readiness show it. One thread writes and any may read; no
-/// method waits for a load.
+/// Every model's phase, as the index and readiness show it. One thread at a time writes and any may
+/// read; no method waits for a load.
 class LifeCycles {
  public:
   /// `reason` explains the phase that follows. `versions` are those served from kSucceed on.

@@ -63,7 +63,9 @@ class FolderWalk {
     } else {
       std::error_code error;
       if (is_new(status)) {
-        for (const fs::path& child : children_of(path, error)) visit(child);
+        for (const fs::path& child : children_of(path, error)) {
+          if (child.filename() != "__pycache__") visit(child);
+        }
       }
       lines_.push_back(fmt::format("{} folder {}", path.native(), error.value()));
     }
@@ -128,6 +130,13 @@ Snapshot take_snapshot(const Listing& listing, const std::string& name) {
   }
   snapshot.digest = digest_parts(lines);
   return snapshot;
+}
+
+std::string digest_of_files(std::span<const fs::path> files) {
+  std::vector<std::string> lines;
+  FolderWalk walk(lines);
+  for (const fs::path& file : files) walk.visit(file);
+  return digest_parts(lines);
 }
 
 }  // namespace ingot::server

@@ -31,7 +31,10 @@ struct Snapshot {
   bool operator==(const Snapshot&) const = default;
 };
 
-/// A file that cannot be examined counts by its error.
+/// A file that cannot be examined counts by its error. Python's __pycache__ does not count.
 Snapshot take_snapshot(const Listing& listing, const std::string& name);
+
+/// As Snapshot::digest, of these alone.
+std::string digest_of_files(std::span<const std::filesystem::path> files);
 
 }  // namespace ingot::server

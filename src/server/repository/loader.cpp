@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "server/backends/identity_backend.h"
+#include "server/backends/python/python_backend.h"
 #include "server/config/complete.h"
 #include "server/config/model_files.h"
 #include "server/config/parse.h"
@@ -14,6 +15,7 @@
 #include "server/config/validate.h"
 #include "server/observability/statistics.h"
 #include "server/repository/compiled_model.h"
+#include "server/repository/hosted_model.h"
 #include "server/repository/reshape.h"
 #include "server/repository/warm_up.h"
 #include "server/scheduling/dynamic_batcher.h"
@@ -33,16 +35,38 @@ bool is_there(const fs::path& path) {
   return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
 }
 
+fs::path config_path(const ModelFolder& folder, const LoaderOptions& options) {
+  const fs::path named = folder.path / "configs" / (options.config_name + ".pbtxt");
+  return !options.config_name.empty() && is_there(named) ? named : folder.path / "config.pbtxt";
+}
+
 /// Nothing if the model has none.
 std::optional<Config> read_config(const ModelFolder& folder, const LoaderOptions& options) {
   if (folder.config_json) {
     return parse_config_json(*folder.config_json,
                              fmt::format("the JSON configuration of '{}'", folder.name));
   }
-  fs::path path = folder.path / "configs" / (options.config_name + ".pbtxt");
-  if (options.config_name.empty() || !is_there(path)) path = folder.path / "config.pbtxt";
+  const fs::path path = config_path(folder, options);
   if (!is_there(path)) return {};
   return parse_config_text(read_text(path), path);
+}
+
+/// Gives a configuration its model's name, and checks what needs no file. `named` says how the
+/// model came by that name.
+void check_config(Config& config, const std::string& name, std::string_view named) {
+  if (!config->name().empty() && config->name() != name) {
+    config.fail("name", "is '{}', but {} '{}'. Make them equal, or leave it out", config->name(),
+                named, name);
+  }
+  config.edit().set_name(name);
+  validate(config);
+  check_support(config);
+}
+
+/// Once the backend is settled.
+fs::path model_file(const Config& config, const fs::path& model_folder, std::int64_t version) {
+  return resolve_file(config, "default_model_filename", model_folder, std::to_string(version),
+                      config->default_model_filename());
 }
 
 /// Whether the model of that name serves sequences, itself or through its steps.
@@ -63,11 +87,13 @@ bool serves_sequences(const std::string& name, const Repository& repository,
 /// Makes one version of a model.
 class VersionLoader {
  public:
-  VersionLoader(Config config, fs::path model_folder, std::int64_t version,
+  /// `folder` is empty for a model that is in none.
+  VersionLoader(Config config, const ModelFolder& folder, std::int64_t version,
                 const LoadContext& context)
       : config_(std::move(config)),
-        model_folder_(std::move(model_folder)),
+        model_folder_(folder.path),
         version_folder_(model_folder_ / std::to_string(version)),
+        folder_owner_(folder.owner),
         context_(context) {
     model_->version = version;
   }
@@ -80,12 +106,12 @@ class VersionLoader {
       return finish();
     }
     complete_backend(config_, version_folder_);
+    if (is_python(config_)) return serve_python();
+    check_unhosted_support(config_);
     if (!is_compiled(config_)) return serve(find_backend());
     chooses_batch_size_ = leaves_batch_size(config_);
-    const fs::path file =
-        resolve_file(config_, "default_model_filename", model_folder_, version_folder_.filename(),
-                     config_->default_model_filename());
-    return serve(open_compiled_model(file, context_.options, config_));
+    return serve(open_compiled_model(model_file(config_, model_folder_, model_->version),
+                                     context_.options, config_));
   }
 
   std::shared_ptr<const Model> load_like(const Model& earlier) && {
@@ -93,16 +119,71 @@ class VersionLoader {
     return std::move(*this).load();
   }
 
-  std::shared_ptr<const Model> adopt(const Executable& executable) && {
-    chooses_batch_size_ = true;
-    auto model = serve(adopt_executable(executable, context_.options, config_));
-    // These have the names of the free axes too, for messages.
-    model_->inputs = executable.inputs();
-    model_->outputs = executable.outputs();
+  /// Unlike in a config.pbtxt, a max_batch_size of 0 that is `stated` turns batching off.
+  std::shared_ptr<const Model> adopt(const Executable& executable, bool stated) && {
+    check_fit_for_executable();
+    config_.edit().set_platform("ingot");
+    config_.edit().set_backend("ingot");
+    chooses_batch_size_ = !stated && leaves_batch_size(config_);
+    LoaderOptions options = context_.options;
+    if (stated) options.max_batch_size = 0;
+    const bool shows_executable =
+        config_->input().empty() && config_->output().empty() && !config_->has_sequence_batching();
+    complete_scalars(executable, config_);
+    auto model = serve(adopt_executable(executable, options, config_));
+    if (shows_executable) {
+      // These have the names of the free axes too, for messages.
+      model_->inputs = executable.inputs();
+      model_->outputs = executable.outputs();
+    }
     return model;
   }
 
+  std::shared_ptr<const Model> adopt_code(const BackendLoader& load_backend) && {
+    if (config_->has_ensemble_scheduling() || is_compiled(config_)) {
+      config_.fail(is_compiled(config_) ? "backend" : "ensemble_scheduling",
+                   "does not go with a model that brings its own code: leave it out");
+    }
+    hosted_.emplace();
+    return serve(load_backend);
+  }
+
  private:
+  void check_fit_for_executable() const {
+    check_unhosted_support(config_);
+    if (config_->has_ensemble_scheduling() ||
+        !(config_->backend().empty() || is_compiled(config_))) {
+      config_.fail(config_->backend().empty() ? "ensemble_scheduling" : "backend",
+                   "does not go with a compiled model: leave it out");
+    }
+    if (config_->model_transaction_policy().decoupled()) {
+      config_.refuse("model_transaction_policy",
+                     "is decoupled, but a compiled model gives each request one response");
+    }
+    if (std::ranges::any_of(config_->input(), &inference::ModelInput::optional)) {
+      config_.refuse("input.optional", "needs the ONNX file, in a model repository");
+    }
+  }
+
+  std::shared_ptr<const Model> serve_python() {
+    // A worker may be restarted after the program has changed its directory.
+    const fs::path folder = fs::absolute(model_folder_);
+    const HostedFiles& files =
+        hosted_.emplace(HostedFiles{.model_folder = folder,
+                                    .version_folder = folder / version_folder_.filename(),
+                                    .file = model_file(config_, folder, model_->version),
+                                    .owner = folder_owner_});
+    if (std::error_code ignored; !fs::is_regular_file(files.file, ignored)) {
+      fail(Code::kNotFound, "'{}' is missing, or is not a regular file", files.file.string());
+    }
+    if (context_.options.complete_configs) {
+      complete_from_python(config_, model_->version, files, context_);
+    }
+    return serve([&](const BackendSetup& setup) {
+      return load_python_instance(setup, context_.options.python);
+    });
+  }
+
   [[nodiscard]] BackendLoader find_backend() const {
     auto backends = context_.options.backends;
     backends.emplace("identity", load_identity_backend);
@@ -110,7 +191,7 @@ class VersionLoader {
     if (found == backends.end()) {
       config_.refuse("backend",
                      fmt::format("is '{}', which Ingot does not have. Export the model to ONNX, or "
-                                 "use one of: onnxruntime, ingot, {}",
+                                 "use one of: onnxruntime, ingot, python, {}",
                                  config_->backend(), fmt::join(std::views::keys(backends), ", ")));
     }
     return found->second;
@@ -164,7 +245,7 @@ class VersionLoader {
     model.labels = earlier_ != nullptr ? earlier_->labels : read_labels(config_, model_folder_);
     model.max_batch_size = config_->max_batch_size();
     model.decoupled = config_->model_transaction_policy().decoupled();
-    model.config_message = serialise(with_defaults(config_));
+    model.config_message = serialise(with_defaults(config_, hosted_.has_value()));
     model.config_json = config_to_json(model.config_message);
 
     const Models served = context_.repository.versions(model.name);
@@ -176,20 +257,31 @@ class VersionLoader {
   /// Warmed up.
   std::vector<std::shared_ptr<Backend>> load_instances(const BackendLoader& load_backend,
                                                        bool joins) {
-    std::vector<std::shared_ptr<Backend>> instances;
-    for (std::int64_t left = instance_count(config_); left > 0; --left) {
-      std::map<std::string, std::string> parameters;
-      for (const auto& [key, value] : config_->parameters()) parameters[key] = value.string_value();
+    std::vector<std::shared_ptr<Backend>> loaded;
+    for (std::int64_t left = instances(); left > 0; --left) {
+      std::map<std::string, std::string> parameters = parameters_of(config_);
       auto backend = load_backend({*model_, behind_reshapes_.inputs, behind_reshapes_.outputs,
                                    parameters, version_folder_});
       for (const std::string& key : std::views::keys(parameters)) warn_of_parameter(key);
-      if (instances.empty() || backend != instances.back()) {
+      if (loaded.empty() || backend != loaded.back()) {
         warm_up(*backend,
                 {config_, model_folder_, *model_, joins, context_.options.compile_settings});
       }
-      instances.push_back(std::move(backend));
+      loaded.push_back(std::move(backend));
     }
-    return instances;
+    return loaded;
+  }
+
+  std::shared_ptr<Host> load_hosted(const BackendLoader& load_backend, bool joins,
+                                    std::function<void(Job)> reschedule) {
+    model_->summary += fmt::format("; {} instance{}", instances(), instances() == 1 ? "" : "s");
+    return host_instances(
+        {config_, *model_, behind_reshapes_, *hosted_, joins, std::move(reschedule)}, load_backend,
+        context_);
+  }
+
+  [[nodiscard]] std::int64_t instances() const {
+    return instance_count(config_, hosted_.has_value());
   }
 
   void warn_of_parameter(const std::string& key) const {
@@ -202,19 +294,46 @@ class VersionLoader {
     const bool joins = policy.max_batch_size > 0;
     model_->splits_requests = joins && chooses_batch_size_;
     model_->summary = describe_batches(policy.max_batch_size);
-    model_->scheduler = make_dynamic_batcher(load_instances(load_backend, joins).front(),
-                                             std::move(policy), context_.executor);
+    if (!hosted_) {
+      model_->scheduler = make_dynamic_batcher(load_instances(load_backend, joins).front(),
+                                               std::move(policy), context_.executor);
+      return;
+    }
+    const std::shared_ptr<Host> host = load_hosted(load_backend, joins, nullptr);
+    model_->scheduler = with_cycle_check(
+        make_dynamic_batcher(Host::backend_of(host, std::nullopt), std::move(policy), *host),
+        host->seats());
   }
 
   void schedule_sequences(const BackendLoader& load_backend) {
     SequencePolicy policy = sequence_policy(config_, obstacle_.empty(), model_folder_);
     policy.max_queue_size = context_.options.max_queue_size;
-    model_->summary = fmt::format(
-        "sequences, {} at a time; {}", instance_count(config_) * policy.sequences_per_instance,
-        describe_batches(obstacle_.empty() ? config_->max_batch_size() : 0));
-    auto instances = load_instances(load_backend, policy.max_batch_size > 1);
-    model_->scheduler =
-        make_sequence_batcher(std::move(instances), std::move(policy), context_.executor);
+    model_->summary =
+        fmt::format("sequences, {} at a time; {}", instances() * policy.sequences_per_instance,
+                    describe_batches(obstacle_.empty() ? config_->max_batch_size() : 0));
+    const bool joins = policy.max_batch_size > 1;
+    if (hosted_) return host_sequences(load_backend, joins, std::move(policy));
+    model_->scheduler = make_sequence_batcher(load_instances(load_backend, joins),
+                                              std::move(policy), context_.executor);
+  }
+
+  void host_sequences(const BackendLoader& load_backend, bool joins, SequencePolicy policy) {
+    const auto to_come = std::make_shared<std::weak_ptr<SequenceScheduler>>();
+    std::function<void(Job)> reschedule;
+    if (policy.iterative) {
+      reschedule = [to_come](Job job) {
+        // A warm-up's requests are in no sequence, and run once.
+        const auto scheduler = job.request().sequence ? to_come->lock() : nullptr;
+        if (!scheduler) return job.respond({});
+        scheduler->reschedule(std::move(job));
+      };
+    }
+    const std::shared_ptr<Host> host = load_hosted(load_backend, joins, std::move(reschedule));
+    std::vector<std::shared_ptr<Backend>> backends(host->seats().size());
+    for (std::size_t i = 0; i < backends.size(); ++i) backends[i] = Host::backend_of(host, i);
+    auto scheduler = make_sequence_batcher(std::move(backends), std::move(policy), *host);
+    *to_come = scheduler;
+    model_->scheduler = with_cycle_check(std::move(scheduler), host->seats());
   }
 
   void schedule_ensemble() {
@@ -273,11 +392,14 @@ class VersionLoader {
   Config config_;
   const fs::path model_folder_;
   const fs::path version_folder_;
+  const std::shared_ptr<const void> folder_owner_;
   const LoadContext& context_;
   const std::shared_ptr<Model> model_ = std::make_shared<Model>();
   /// If there is one, it stands in for the folder.
   const Model* earlier_ = nullptr;
   Signature behind_reshapes_;
+  /// Set if the backend is hosted.
+  std::optional<HostedFiles> hosted_;
   /// Whether max_batch_size is the server's choice, and so no limit on a request.
   bool chooses_batch_size_ = false;
   /// Why requests cannot be joined; empty if they can.
@@ -298,6 +420,24 @@ std::vector<std::string> dependencies_of(const ModelFolder& folder, const Loader
   return {names.begin(), names.end()};
 }
 
+std::vector<fs::path> python_sources(const ModelFolder& folder, const LoaderOptions& options) {
+  std::vector<fs::path> sources;
+  try {
+    const Config given = read_config(folder, options).value_or(empty_config(folder.name)).silent();
+    if (given->has_ensemble_scheduling()) return {};
+    for (const std::int64_t version : versions_to_serve(given, folder.path)) {
+      Config config = given;
+      complete_backend(config, folder.path / std::to_string(version));
+      if (is_python(config)) sources.push_back(model_file(config, folder.path, version));
+    }
+  } catch (const std::exception&) {
+    // load_folder() reports it.
+    return {};
+  }
+  if (!sources.empty()) sources.push_back(config_path(folder, options));
+  return sources;
+}
+
 Models load_folder(const ModelFolder& folder, const LoadContext& context) {
   std::optional<Config> given = read_config(folder, context.options);
   if (!given && !context.options.complete_configs) {
@@ -305,18 +445,12 @@ Models load_folder(const ModelFolder& folder, const LoadContext& context) {
          folder.path.string());
   }
   Config config = std::move(given).value_or(empty_config(folder.name));
-  if (!config->name().empty() && config->name() != folder.name) {
-    config.fail("name", "is '{}', but the model's folder is '{}'. Make them equal, or leave it out",
-                config->name(), folder.name);
-  }
-  config.edit().set_name(folder.name);
-  validate(config);
-  check_support(config);
+  check_config(config, folder.name, "the model's folder is");
 
   const std::vector<std::int64_t> versions = versions_to_serve(config, folder.path);
   Models models(versions.size());
   std::ranges::transform(versions, models.begin(), [&](std::int64_t version) {
-    return VersionLoader(config, folder.path, version, context).load();
+    return VersionLoader(config, folder, version, context).load();
   });
   return models;
 }
@@ -328,11 +462,16 @@ std::shared_ptr<const Model> reload_ensemble(const Model& earlier, const LoadCon
 }
 
 std::shared_ptr<const Model> load_added(const AddedModel& added, const LoadContext& context) {
-  Config config = empty_config(added.name);
-  config.edit().set_name(added.name);
-  config.edit().set_platform("ingot");
-  config.edit().set_backend("ingot");
-  return VersionLoader(std::move(config), {}, 1, context).adopt(std::get<Executable>(added.source));
+  Config config = added.config_json
+                      ? parse_config_json(*added.config_json, fmt::format("model '{}'", added.name))
+                      : empty_config(added.name);
+  check_config(config, added.name, "the model is added as");
+  VersionLoader loader(std::move(config), {}, added.version, context);
+  if (const auto* executable = std::get_if<Executable>(&added.source)) {
+    return std::move(loader).adopt(*executable,
+                                   added.config_json && states_batch_size(*added.config_json));
+  }
+  return std::move(loader).adopt_code(std::get<BackendLoader>(added.source));
 }
 
 }  // namespace ingot::server

@@ -16,6 +16,8 @@
 #include "core/log.h"
 #include "server/repository/deployment.h"
 #include "server/repository/uploaded_folder.h"
+#include "server/scheduling/hosts.h"
+#include "server/scheduling/scheduler.h"
 
 namespace ingot::server {
 namespace {
@@ -33,6 +35,8 @@ struct Order {
   std::string name;
   ModelOverrides overrides;
   ModelManager::Done done;
+  /// It comes from a warm-up, so the load in progress cannot end without it.
+  bool holds_up_load = false;
 };
 
 Error stopping_error() { return {Code::kUnavailable, "the server is stopping"}; }
@@ -108,33 +112,83 @@ void release_free_memory() {
 class ModelManager::State {
  public:
   State(ManagerOptions options, Repository& repository, Executor& executor,
-        const ResponseCache* cache)
+        const ResponseCache* cache, Hosts* hosts)
       : options_(std::move(options)),
-        deployment_(options_.loader, repository, executor, cache, life_cycles_) {
+        repository_(repository),
+        hosts_(hosts),
+        deployment_(options_.loader, repository, executor, cache, hosts, life_cycles_),
+        folders_(distinct_repositories(options_.repositories)) {
     check_mode(options_);
-    options_.repositories = distinct_repositories(options_.repositories);
     auto& progress = options_.loader.compile_settings.progress;
     progress = [this, outer = progress](std::string_view stage, double fraction) {
       if (stopping_) throw Error(Code::kCancelled, stopping_error().what());
       if (outer) outer(stage, fraction);
+      if (loads_here()) carry_out_what_holds_up_the_load();
     };
   }
 
   ~State() { stop(); }
 
   void add(const std::string& name, const Executable& executable) {
-    deployment_.add(list(), name, executable);
+    const Turn turn(*this);
+    const Listing listing = list();
+    if (deployment_.is_taken(listing, name)) {
+      fail(Code::kInvalidArgument, "two models are named '{}': serve the file as OTHER_NAME=FILE",
+           name);
+    }
+    deployment_.add(listing, {.name = name, .source = executable}, started_);
+  }
+
+  void add(AddedModel&& given) {
+    const AddedModel model = std::move(given);
+    check_model_name(model.name);
+    if (model.version < 0) {
+      fail(Code::kInvalidArgument, "model '{}': the version is {}, and cannot be negative",
+           model.name, model.version);
+    }
+    const Turn turn = turn_to_add();
+    if (stopping_) throw stopping_error();
+    deployment_.add(list(), model, started_);
+  }
+
+  void add_repository(const fs::path& folder) {
+    const Turn turn = turn_to_add();
+    if (stopping_) throw stopping_error();
+    const std::vector<fs::path> before = folders();
+    std::vector<fs::path> after = before;
+    after.push_back(distinct_repositories({folder}).front());
+    const auto is_same = [&](const fs::path& other) {
+      std::error_code ignored;
+      return fs::equivalent(folder, other, ignored);
+    };
+    if (std::ranges::any_of(before, is_same)) return;
+
+    const Listing listing = list_models(before);
+    const Listing added = list_models({&after.back(), 1});
+    for (const auto& [name, paths] : added.folders) {
+      if (!deployment_.is_taken(listing, name)) continue;
+      fail(Code::kInvalidArgument, "two models are named '{}': rename the folder '{}'", name,
+           paths.front().native());
+    }
+    set_folders(std::move(after));
+    if (!started_) return;
+    std::set<std::string> names = names_to_start_with(added);
+    std::erase_if(names, [&](const std::string& name) { return !added.folders.contains(name); });
+    try {
+      deployment_.load_all_or_none(list(), names);
+    } catch (...) {
+      set_folders(before);
+      throw;
+    }
   }
 
   void start() {
-    const Listing listing = list();
-    std::set<std::string> names(options_.startup_models.begin(), options_.startup_models.end());
-    if (names.erase("*") > 0 || options_.mode != ControlMode::kExplicit) {
-      for (const std::string& name : std::views::keys(listing.folders)) names.insert(name);
+    {
+      const Turn turn(*this);
+      const Listing listing = list();
+      deployment_.load_at_start(listing, names_to_start_with(listing));
+      started_ = true;
     }
-    deployment_.load_at_start(listing, names);
-    started_ = true;
-
     const std::lock_guard lock(mutex_);
     if (stopping_ || options_.mode == ControlMode::kNone) return;
     thread_ = std::thread(options_.mode == ControlMode::kPoll ? &State::poll_until_stopped
@@ -151,29 +205,78 @@ class ModelManager::State {
     wake_.notify_all();
     for (const Order& order : refused) order.done(stopping_error());
     if (thread.joinable()) thread.join();
+    // Waits for a load on any other thread to give up.
+    const Turn turn(*this);
   }
 
   void submit(Order order) {
     try {
       require_explicit_mode();
       check_order(order);
-      const std::lock_guard lock(mutex_);
-      require_room_for(order);
-      orders_.push_back(std::move(order));
+      if (!loads_here()) return queue(order);
     } catch (...) {
       return order.done(current_error());
     }
-    wake_.notify_all();
+    carry_out(std::move(order));
   }
 
   [[nodiscard]] std::vector<ModelStatus> index() const { return life_cycles_.lines(list()); }
 
   [[nodiscard]] bool all_ready() const {
-    return started_ && life_cycles_.all_required_are_served();
+    return started_ && life_cycles_.all_required_are_served() &&
+           std::ranges::all_of(repository_.all(), [](const std::shared_ptr<const Model>& model) {
+             return model->scheduler->unready_reason().empty();
+           });
   }
 
  private:
-  [[nodiscard]] Listing list() const { return list_models(options_.repositories); }
+  /// The right to use `deployment_`. A thread that has it may take it again.
+  class Turn {
+   public:
+    explicit Turn(State& state)
+        : lock_(state.loading_mutex_),
+          holder_(state.loading_thread_),
+          previous_(holder_.exchange(std::this_thread::get_id())) {}
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { holder_ = previous_; }
+
+   private:
+    const std::lock_guard<std::recursive_mutex> lock_;
+    std::atomic<std::thread::id>& holder_;
+    const std::thread::id previous_;
+  };
+
+  [[nodiscard]] bool loads_here() const { return loading_thread_ == std::this_thread::get_id(); }
+  [[nodiscard]] bool warms_up_here() const { return hosts_ != nullptr && hosts_->warm_up_here(); }
+
+  [[nodiscard]] Turn turn_to_add() {
+    if (warms_up_here()) {
+      fail(Code::kInvalidArgument,
+           "a model cannot add others during its warm-up: add them before it, or afterwards");
+    }
+    return Turn(*this);
+  }
+
+  [[nodiscard]] std::vector<fs::path> folders() const {
+    const std::lock_guard lock(mutex_);
+    return folders_;
+  }
+
+  void set_folders(std::vector<fs::path> folders) {
+    const std::lock_guard lock(mutex_);
+    folders_ = std::move(folders);
+  }
+
+  [[nodiscard]] Listing list() const { return list_models(folders()); }
+
+  [[nodiscard]] std::set<std::string> names_to_start_with(const Listing& listing) const {
+    std::set<std::string> names(options_.startup_models.begin(), options_.startup_models.end());
+    if (names.erase("*") > 0 || options_.mode != ControlMode::kExplicit) {
+      for (const std::string& name : std::views::keys(listing.folders)) names.insert(name);
+    }
+    return names;
+  }
 
   void require_explicit_mode() const {
     if (options_.mode == ControlMode::kExplicit) return;
@@ -195,35 +298,62 @@ class ModelManager::State {
     }
   }
 
-  std::optional<Order> next_order() {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !orders_.empty(); });
-    if (stopping_) return std::nullopt;
+  /// Leaves `order` as it is if it throws.
+  void queue(Order& order) {
+    order.holds_up_load = warms_up_here();
+    {
+      const std::lock_guard lock(mutex_);
+      require_room_for(order);
+      orders_.insert(order.holds_up_load ? orders_.begin() : orders_.end(), std::move(order));
+    }
+    wake_.notify_all();
+  }
+
+  /// Needs the turn, or an order could be in the hands of a thread that waits for it.
+  std::optional<Order> take_order(bool only_if_it_holds_up_load) {
+    const std::lock_guard lock(mutex_);
+    if (orders_.empty() || (only_if_it_holds_up_load && !orders_.front().holds_up_load)) return {};
     Order order = std::move(orders_.front());
     orders_.pop_front();
     return order;
   }
 
+  /// Returns false if the manager stops instead.
+  bool wait_for_order() {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [&] { return stopping_ || !orders_.empty(); });
+    return !stopping_;
+  }
+
   void take_orders_until_stopped() {
-    Listing listing;
-    while (std::optional<Order> order = next_order()) {
-      std::optional<Error> error;
-      try {
-        listing = list();
-        if (order->kind == Order::Kind::kLoad) {
-          deployment_.load(listing, order->name, order->overrides);
-        } else {
-          deployment_.unload(order->name, order->kind == Order::Kind::kUnloadWithSteps);
-        }
-      } catch (...) {
-        error = current_error();
-        if (error->code() == Code::kCancelled) error = stopping_error();
-      }
-      deployment_.forget_departed(listing);
-      order->overrides = {};
-      release_free_memory();
-      order->done(std::move(error));
+    while (wait_for_order()) {
+      const Turn turn(*this);
+      if (std::optional<Order> order = take_order(false)) carry_out(std::move(*order));
     }
+  }
+
+  void carry_out_what_holds_up_the_load() {
+    while (std::optional<Order> order = take_order(true)) carry_out(std::move(*order));
+  }
+
+  void carry_out(Order order) {
+    std::optional<Error> error;
+    Listing listing;
+    try {
+      listing = list();
+      if (order.kind == Order::Kind::kLoad) {
+        deployment_.load(listing, order.name, order.overrides);
+      } else {
+        deployment_.unload(order.name, order.kind == Order::Kind::kUnloadWithSteps);
+      }
+    } catch (...) {
+      error = current_error();
+      if (error->code() == Code::kCancelled) error = stopping_error();
+    }
+    deployment_.forget_departed(listing);
+    order.overrides = {};
+    release_free_memory();
+    std::exchange(order.done, nullptr)(std::move(error));
   }
 
   /// Returns false if the manager stops instead.
@@ -232,8 +362,13 @@ class ModelManager::State {
     return !wake_.wait_for(lock, options_.poll_interval, [&] { return stopping_.load(); });
   }
 
+  Snapshots tried() {
+    const Turn turn(*this);
+    return deployment_.tried();
+  }
+
   void poll_until_stopped() {
-    Look previous{.models = deployment_.tried()};
+    Look previous{.models = tried()};
     while (wait_for_next_poll()) {
       try {
         previous = poll(previous);
@@ -245,6 +380,7 @@ class ModelManager::State {
   }
 
   Look poll(const Look& previous) {
+    const Turn turn(*this);
     const Listing listing = list();
     for (const auto& [path, why] : listing.unreadable) {
       if (previous.unreadable.contains(path)) continue;
@@ -260,12 +396,18 @@ class ModelManager::State {
   }
 
   ManagerOptions options_;
+  const Repository& repository_;
+  const Hosts* const hosts_;
   LifeCycles life_cycles_;
-  /// The caller's until start() returns, and then the thread's.
-  Deployment deployment_;
   std::atomic<bool> started_ = false;
 
-  std::mutex mutex_;
+  std::recursive_mutex loading_mutex_;
+  std::atomic<std::thread::id> loading_thread_;
+  Deployment deployment_;
+
+  mutable std::mutex mutex_;
+  /// The repositories.
+  std::vector<fs::path> folders_;
   std::condition_variable wake_;
   std::atomic<bool> stopping_ = false;
   std::deque<Order> orders_;
@@ -273,14 +415,18 @@ class ModelManager::State {
 };
 
 ModelManager::ModelManager(ManagerOptions options, Repository& repository, Executor& executor,
-                           const ResponseCache* cache, Hosts*)
-    : state_(std::make_unique<State>(std::move(options), repository, executor, cache)) {}
+                           const ResponseCache* cache, Hosts* hosts)
+    : state_(std::make_unique<State>(std::move(options), repository, executor, cache, hosts)) {}
 
 ModelManager::~ModelManager() = default;
 
 void ModelManager::add(const std::string& name, const Executable& executable) {
   state_->add(name, executable);
 }
+
+void ModelManager::add(AddedModel model) { state_->add(std::move(model)); }
+
+void ModelManager::add_repository(const fs::path& folder) { state_->add_repository(folder); }
 
 void ModelManager::start() { state_->start(); }
 

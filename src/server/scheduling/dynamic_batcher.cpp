@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/scheduling/batch_queue.h"
+#include "server/scheduling/readiness.h"
 #include "server/scheduling/response_order.h"
 
 namespace ingot::server {
@@ -18,6 +19,9 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
       : backend_(std::move(backend)), executor_(executor), queue_(std::move(policy), executor) {}
 
   void enqueue(Job job) override {
+    if (const std::string reason = unready_reason(); !reason.empty()) {
+      return job.fail(unready_error(*job.request().model, reason));
+    }
     change_queue([&](Refusals& refusals) { queue_.push(std::move(job), refusals); });
   }
 
@@ -25,6 +29,8 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
     const std::lock_guard lock(mutex_);
     return queue_.waiting();
   }
+
+  [[nodiscard]] std::string unready_reason() const override { return backend_->unready_reason(); }
 
   void drain() override {
     change_queue([&](Refusals&) { queue_.stop_gathering(); });

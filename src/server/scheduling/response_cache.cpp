@@ -28,6 +28,7 @@ std::size_t bytes_to_keep(const Response& response) {
   std::size_t size = kEntryOverhead;
   size += (response.outputs.size() + response.parameters.size()) * kItemOverhead;
   for (const std::optional<Tensor>& output : response.outputs) {
+    if (!output) continue;
     size += output->byte_size() + std::span(output->shape()).size_bytes();
     if (output->dtype() != DType::kBytes) continue;
     for (const std::string_view text : output->elements<std::string_view>()) size += text.size();
@@ -63,7 +64,9 @@ class ResponseCache::Entries {
     auto answer = std::make_shared<Answer>();
     answer->parameters = response.parameters;
     answer->outputs.reserve(response.outputs.size());
-    for (const auto& output : response.outputs) answer->outputs.emplace_back(own_copy(*output));
+    for (const std::optional<Tensor>& output : response.outputs) {
+      answer->outputs.push_back(output ? std::optional(own_copy(*output)) : std::nullopt);
+    }
 
     // Both lists are filled and freed outside the lock.
     List added{{.key = key, .answer = std::move(answer), .size = size}};

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <list>
 #include <mutex>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "server/model.h"
+#include "server/scheduling/readiness.h"
 #include "server/scheduling/sequence_request.h"
 
 namespace ingot::server {
@@ -24,8 +26,10 @@ struct Step {
   Clock::time_point arrival;
   /// When its timeout or its deadline passes.
   Clock::time_point expiry;
+  /// Whether it has run before, and was rescheduled.
+  bool resumes = false;
 
-  [[nodiscard]] bool starts() const { return job.request().sequence->start; }
+  [[nodiscard]] bool starts() const { return !resumes && job.request().sequence->start; }
   [[nodiscard]] std::optional<Error> reason_to_drop(Clock::time_point now) const {
     if (expiry <= now) return Error(Code::kUnavailable, "Request timeout expired");
     return reason_to_skip(job.request(), now);
@@ -47,8 +51,10 @@ struct Instance {
 struct Sequence {
   SequenceId id;
   std::list<Step> waiting;
-  /// While there is one, it and the next two belong to whoever runs it, and need no lock.
+  /// While there is one, it and the next four belong to whoever runs it, and need no lock.
   std::optional<Job> running;
+  bool resumed = false;
+  bool rescheduled = false;
   std::vector<Tensor> state;
   /// An error in a response before the final one.
   std::optional<Error> failure;
@@ -75,7 +81,16 @@ struct Batch {
   std::vector<Sequence*> sequences;
 };
 
-class SequenceBatcher final : public Scheduler,
+Job in_new_sequence(Job job, std::uint64_t id) {
+  Request request = job.request();
+  request.sequence = SequenceStep{.id = id, .start = true};
+  return {std::move(request),
+          [asked = std::make_shared<Job>(std::move(job))](const Request&, Response response) {
+            asked->respond(std::move(response));
+          }};
+}
+
+class SequenceBatcher final : public SequenceScheduler,
                               public std::enable_shared_from_this<SequenceBatcher> {
  public:
   SequenceBatcher(std::vector<std::shared_ptr<Backend>> backends, SequencePolicy policy,
@@ -96,9 +111,15 @@ class SequenceBatcher final : public Scheduler,
   }
 
   void enqueue(Job job) override {
+    if (policy_.iterative && !job.request().sequence) {
+      return enqueue(in_new_sequence(std::move(job), ++last_given_id_));
+    }
     std::optional<Error> refusal;
     try {
       check_sequence_request(job.request(), policy_);
+      if (const std::string reason = unready_reason(); !reason.empty()) {
+        refusal = unready_error(*job.request().model, reason);
+      }
     } catch (...) {
       refusal = current_error();
     }
@@ -113,6 +134,12 @@ class SequenceBatcher final : public Scheduler,
   [[nodiscard]] std::size_t waiting() const override {
     const std::lock_guard lock(mutex_);
     return waiting_;
+  }
+
+  [[nodiscard]] std::string unready_reason() const override {
+    return reason_if_none_is_ready(instances_.size(), [&](std::size_t index) {
+      return instances_[index].backend->unready_reason();
+    });
   }
 
   [[nodiscard]] bool has_sequences() const override {
@@ -130,7 +157,18 @@ class SequenceBatcher final : public Scheduler,
   }
 
   void drain() override {
-    change([&] { draining_ = true; });
+    change([&] {
+      draining_ = true;
+      sweep();
+    });
+  }
+
+  void reschedule(Job job) override {
+    {
+      const std::lock_guard lock(mutex_);
+      sequences_.at(job.request().sequence->id).rescheduled = true;
+    }
+    job.respond({});
   }
 
  private:
@@ -170,10 +208,12 @@ class SequenceBatcher final : public Scheduler,
     jobs.reserve(batch.sequences.size());
     for (Sequence* sequence : batch.sequences) {
       try {
+        Request request = sequence->running->request();
+        if (sequence->resumed) request.sequence->start = request.sequence->end = false;
         jobs.emplace_back(
-            with_controls_and_state(sequence->running->request(), policy_, sequence->state),
-            [self = shared_from_this(), sequence](const Request& request, Response response) {
-              self->receive(*sequence, request, std::move(response));
+            with_controls_and_state(std::move(request), policy_, sequence->state),
+            [self = shared_from_this(), sequence](const Request& given, Response response) {
+              self->receive(*sequence, given, std::move(response));
             });
       } catch (...) {
         finish_step(*sequence, {.error = current_error()});
@@ -183,6 +223,7 @@ class SequenceBatcher final : public Scheduler,
   }
 
   void receive(Sequence& sequence, const Request& request, Response response) {
+    if (std::exchange(sequence.rescheduled, false)) return change([&] { requeue(sequence); });
     try {
       if (!response.error && !request.sequence->end) {
         update_state(request, response, policy_, sequence.state);
@@ -200,7 +241,7 @@ class SequenceBatcher final : public Scheduler,
   void finish_step(Sequence& sequence, Response response) {
     std::optional<Error> failure = std::exchange(sequence.failure, {});
     if (!failure) failure = response.error;
-    const bool over = failure || sequence.running->request().sequence->end;
+    const bool over = failure || ends(sequence.running->request());
     // Before the answer, so that a client that has seen the error finds the sequence ended.
     if (failure) change([&] { drop_until_start(sequence, sequence.waiting.begin(), *failure); });
     sequence.running->respond(std::move(response));
@@ -213,6 +254,10 @@ class SequenceBatcher final : public Scheduler,
     });
   }
 
+  [[nodiscard]] bool ends(const Request& request) const {
+    return request.sequence->end || policy_.iterative;
+  }
+
   // All that follows needs the lock.
 
   [[nodiscard]] bool is_open(const SequenceId& id) const {
@@ -223,6 +268,12 @@ class SequenceBatcher final : public Scheduler,
   // The messages begin with Triton's words, which clients match.
   [[nodiscard]] std::optional<Error> reason_to_refuse(const Request& request) const {
     if (!request.sequence->start && !is_open(request.sequence->id)) {
+      if (policy_.iterative) {
+        return Error(Code::kInvalidArgument,
+                     fmt::format("{} must specify the START flag, or no sequence: with "
+                                 "iterative_sequence, each request is a sequence of its own",
+                                 describe_sequence_request(request)));
+      }
       return Error(Code::kInvalidArgument,
                    fmt::format("{} must specify the START flag on the first request of the "
                                "sequence. A sequence ends with its END flag, with any request that "
@@ -252,10 +303,21 @@ class SequenceBatcher final : public Scheduler,
     Sequence& sequence = entry->second;
     if (is_new) sequence.id = entry->first;
     if (!pinned_) pinned_ = request.model;
-    sequence.open = !request.sequence->end;
+    sequence.open = !ends(request);
     const Clock::time_point expiry =
         std::min(request.deadline, deadline_after(now_, request.timeout));
     sequence.waiting.push_back({.job = std::move(job), .arrival = now_, .expiry = expiry});
+    ++waiting_;
+    sweep_by(std::min(expiry, now_ + kSweepInterval));
+    settle(sequence);
+  }
+
+  /// Makes the running step the sequence's next again. It keeps its place, and its timeout is past.
+  void requeue(Sequence& sequence) {
+    const Clock::time_point expiry = sequence.running->request().deadline;
+    sequence.waiting.push_front(
+        {.job = std::move(*sequence.running), .arrival = now_, .expiry = expiry, .resumes = true});
+    sequence.running.reset();
     ++waiting_;
     sweep_by(std::min(expiry, now_ + kSweepInterval));
     settle(sequence);
@@ -293,11 +355,15 @@ class SequenceBatcher final : public Scheduler,
   static void give_up_place(Sequence& sequence) {
     if (sequence.instance != nullptr) --std::exchange(sequence.instance, nullptr)->places_taken;
     sequence.state.clear();
+    sequence.failure.reset();
   }
 
   void fill_places() {
+    const auto unfitness = [](const Instance& instance) {
+      return std::pair(!instance.backend->unready_reason().empty(), instance.places_taken);
+    };
     while (!backlog_.empty()) {
-      Instance& instance = *std::ranges::min_element(instances_, {}, &Instance::places_taken);
+      Instance& instance = *std::ranges::min_element(instances_, {}, unfitness);
       if (instance.places_taken >= policy_.sequences_per_instance) {
         if (!draining_ || idle_.empty()) return;
         // Not before its place is needed, since an ensemble may still have requests for it.
@@ -339,10 +405,15 @@ class SequenceBatcher final : public Scheduler,
   /// Drops the steps that should no longer run, and the sequences that have been idle too long.
   void sweep() {
     next_sweep_ = kNever;
+    const std::string unready = unready_reason();
     for (auto entry = sequences_.begin(); entry != sequences_.end();) {
       Sequence& sequence = (entry++)->second;
       for (auto step = sequence.waiting.begin(); step != sequence.waiting.end();) {
-        if (const std::optional<Error> reason = step->reason_to_drop(now_)) {
+        std::optional<Error> reason = step->reason_to_drop(now_);
+        if (!reason && !unready.empty()) {
+          reason = unready_error(*step->job.request().model, unready);
+        }
+        if (reason) {
           step = drop_until_start(sequence, drop(sequence, step, *reason), *reason);
         } else {
           sweep_by(std::min((step++)->expiry, now_ + kSweepInterval));
@@ -384,6 +455,7 @@ class SequenceBatcher final : public Scheduler,
       if (chosen.empty()) continue;
       for (Sequence* sequence : chosen) {
         sequence->leave_line();
+        sequence->resumed = sequence->waiting.front().resumes;
         sequence->running.emplace(std::move(sequence->waiting.front().job));
         sequence->waiting.pop_front();
         --waiting_;
@@ -434,6 +506,8 @@ class SequenceBatcher final : public Scheduler,
   Executor& executor_;
   std::unique_ptr<Alarm> sweep_alarm_;
   std::unique_ptr<Alarm> delay_alarm_;
+  /// If a client uses the same number, its sequence only waits for the other to end.
+  std::atomic<std::uint64_t> last_given_id_ = 0;
 
   mutable std::mutex mutex_;
   std::vector<Instance> instances_;
@@ -457,8 +531,8 @@ class SequenceBatcher final : public Scheduler,
 
 }  // namespace
 
-std::shared_ptr<Scheduler> make_sequence_batcher(std::vector<std::shared_ptr<Backend>> instances,
-                                                 SequencePolicy policy, Executor& executor) {
+std::shared_ptr<SequenceScheduler> make_sequence_batcher(
+    std::vector<std::shared_ptr<Backend>> instances, SequencePolicy policy, Executor& executor) {
   auto batcher =
       std::make_shared<SequenceBatcher>(std::move(instances), std::move(policy), executor);
   batcher->make_alarms();

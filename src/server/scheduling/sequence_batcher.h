@@ -47,12 +47,21 @@ struct SequencePolicy {
   std::chrono::microseconds max_delay{};
   /// Over all sequences, those without a place included.
   std::int64_t max_queue_size = kDefaultQueueSize;
+  /// Whether each request is a whole sequence, which lasts for as long as the backend reschedules
+  /// it. One that names no sequence is given an ID and the start flag.
+  bool iterative = false;
+};
+
+class SequenceScheduler : public Scheduler {
+ public:
+  /// As Hosting::reschedule.
+  virtual void reschedule(Job job) = 0;
 };
 
 /// Runs each sequence's requests in order, one at a time, on one of `instances`; an instance runs
 /// one batch at a time. A request that fails or does not run ends its sequence. A live sequence
 /// pins its Model until drain(), so `executor` must last until then.
-std::shared_ptr<Scheduler> make_sequence_batcher(std::vector<std::shared_ptr<Backend>> instances,
-                                                 SequencePolicy policy, Executor& executor);
+std::shared_ptr<SequenceScheduler> make_sequence_batcher(
+    std::vector<std::shared_ptr<Backend>> instances, SequencePolicy policy, Executor& executor);
 
 }  // namespace ingot::server

@@ -114,7 +114,13 @@ void update_state(const Request& request, const Response& response, const Sequen
     const std::size_t position =
         std::ranges::find(request.outputs, policy.states[i].output) - request.outputs.begin();
     if (position < response.outputs.size() && response.outputs[position]) {
-      state[i] = own_copy(*response.outputs[position]);
+      const Tensor& next = *response.outputs[position];
+      if (next.dtype() != state[i].dtype()) {
+        fail(Code::kInternal, "{} gave the sequence's next state as {}: expected {}",
+             describe_sequence_request(request), datatype_of(next.dtype()),
+             datatype_of(state[i].dtype()));
+      }
+      state[i] = own_copy(next);
     } else if (!request.model->decoupled) {
       fail(Code::kInternal, "{} did not give the sequence's next state",
            describe_sequence_request(request));

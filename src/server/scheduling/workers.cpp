@@ -6,19 +6,13 @@
 #include <utility>
 
 namespace ingot::server {
-namespace {
 
-/// Linux lets a thread that wakes take the core from the one that woke it. If the two share their
-/// only core, each request would so interrupt the reading of the others and run in a batch of one.
-/// With more cores this is left alone, as it would make a worker wait behind other programs.
 void let_the_waker_go_on() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) > 1) return;
   const sched_param no_priority{};
   if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
 }
-
-}  // namespace
 
 Workers::Workers(int cores) : cores_(cores) {
   try {

@@ -12,6 +12,12 @@
 
 namespace ingot::server {
 
+/// For a thread that runs batches. Linux lets a thread that wakes take the core from the one that
+/// woke it. If the two share their only core, each request would so interrupt the reading of the
+/// others and run in a batch of one. With more cores this does nothing, as it would make the thread
+/// wait behind other programs.
+void let_the_waker_go_on();
+
 /// A thread per core, shared by all models. A lone task's share is every core, and the runtime's
 /// pool helps it; when all are busy, each computes alone. A scheduler keeps at most one task
 /// waiting here, which bounds the queue and makes models take turns.
