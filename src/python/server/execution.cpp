@@ -1,6 +1,5 @@
 #include "python/server/execution.h"
 
-#include <iterator>
 #include <utility>
 
 #include "core/fail.h"
@@ -80,10 +79,8 @@ void bind_cancellation(nb::module_& module) {
       });
 }
 
-Execution::Execution(std::shared_ptr<const Signature> signature, std::span<server::Job> batch)
-    : signature_(std::move(signature)),
-      jobs_(std::make_move_iterator(batch.begin()), std::make_move_iterator(batch.end())),
-      progress_(jobs_.size()) {
+Execution::Execution(std::shared_ptr<const Signature> signature, std::vector<server::Job> jobs)
+    : signature_(std::move(signature)), jobs_(std::move(jobs)), progress_(jobs_.size()) {
   times_.start = times_.inputs_ready = Clock::now();
 }
 

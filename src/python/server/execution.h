@@ -37,8 +37,8 @@ void bind_cancellation(nanobind::module_& module);
 /// Use it from one thread at a time, apart from interrupt(), and end with finish().
 class Execution {
  public:
-  /// Moves the jobs away.
-  Execution(std::shared_ptr<const Signature> signature, std::span<server::Job> batch);
+  /// There must be a job.
+  Execution(std::shared_ptr<const Signature> signature, std::vector<server::Job> jobs);
 
   /// Empty after finish().
   [[nodiscard]] std::span<const server::Job> jobs() const { return jobs_; }

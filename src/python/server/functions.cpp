@@ -1,113 +1,29 @@
 #include "python/server/functions.h"
 
-#include <sys/eventfd.h>
-
-#include <algorithm>
-#include <condition_variable>
+#include <chrono>
 #include <list>
-#include <mutex>
 #include <stop_token>
-#include <system_error>
 #include <utility>
 
 #include "core/fail.h"
 #include "python/gil.h"
+#include "python/server/call_list.h"
 #include "python/server/execution.h"
 #include "python/server/interpreter.h"
+#include "server/scheduling/wait_graph.h"
 
 namespace nb = nanobind;
 
 namespace ingot::python {
 namespace {
 
-/// The most calls that one instance's event loop has under way. Further batches stay in the queue.
-constexpr std::size_t kMaxCalls = 1024;
-/// How long a decoupled instance leaves new batches to others while its event loop is busy.
-constexpr std::chrono::milliseconds kPatience(1);
+/// How long an instance takes no batch while its event loop is busy. Streams keep a loop busy for
+/// long, and must not starve those that come after them.
+constexpr std::chrono::milliseconds kPatience(100);
+constexpr std::chrono::milliseconds kPatienceWithStreams(1);
 
 /// ingot._functions.current_call. Never released.
 PyObject* current_call = nullptr;
-
-/// The calls that one instance has under way. Thread-safe. Its lock may be taken with the GIL, so
-/// nothing that could ask for the GIL happens under it.
-class CallList {
- public:
-  CallList() : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    if (alarm_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
-  }
-  CallList(const CallList&) = delete;
-  CallList& operator=(const CallList&) = delete;
-  ~CallList() { close(alarm_); }
-
-  /// Readable when a call may no longer be wanted. That is how the event loop hears of it from
-  /// threads which must not wait for the GIL.
-  [[nodiscard]] int alarm() const { return alarm_; }
-  void ring() const { eventfd_write(alarm_, 1); }
-
-  /// False after interrupt().
-  bool add(std::shared_ptr<Execution> execution) {
-    const std::lock_guard lock(mutex_);
-    if (interrupted_) return false;
-    latest_has_begun_ = false;
-    latest_ = execution.get();
-    executions_.push_back(std::move(execution));
-    return true;
-  }
-
-  void note_beginning(const Execution& execution) {
-    const std::lock_guard lock(mutex_);
-    if (&execution == latest_) latest_has_begun_ = true;
-    changed_.notify_one();
-  }
-
-  void remove(const std::shared_ptr<Execution>& execution) {
-    const std::lock_guard lock(mutex_);
-    if (execution.get() == latest_) latest_has_begun_ = true;
-    std::erase(executions_, execution);
-    changed_.notify_one();
-  }
-
-  [[nodiscard]] bool is_full() const {
-    const std::lock_guard lock(mutex_);
-    return executions_.size() >= kMaxCalls;
-  }
-
-  /// While the event loop is too busy to begin the latest call, requests are better off in the
-  /// queue, where they form batches. But streams keep a loop busy for long, and must not starve
-  /// those that come after them.
-  void wait_for_room(bool streams) {
-    std::unique_lock lock(mutex_);
-    if (streams) changed_.wait_for(lock, kPatience, [&] { return latest_has_begun_; });
-    changed_.wait(lock, [&] {
-      return interrupted_ || ((streams || latest_has_begun_) && executions_.size() < kMaxCalls);
-    });
-  }
-
-  void interrupt() {
-    std::unique_lock lock(mutex_);
-    interrupted_ = true;
-    const std::vector<std::shared_ptr<Execution>> executions = executions_;
-    lock.unlock();
-    for (const auto& execution : executions) execution->interrupt();
-    changed_.notify_one();
-    ring();
-  }
-
-  [[nodiscard]] bool interrupted() const {
-    const std::lock_guard lock(mutex_);
-    return interrupted_;
-  }
-
- private:
-  const int alarm_;
-  mutable std::mutex mutex_;
-  /// For the instance's thread.
-  std::condition_variable changed_;
-  std::vector<std::shared_ptr<Execution>> executions_;
-  const Execution* latest_ = nullptr;
-  bool latest_has_begun_ = false;
-  bool interrupted_ = false;
-};
 
 /// An execution as ingot._functions drives it. Everything needs the GIL unless it says otherwise.
 class FunctionCall {
@@ -122,7 +38,13 @@ class FunctionCall {
   FunctionCall(FunctionCall&&) = default;
 
   [[nodiscard]] Execution& execution() const { return *execution_; }
-  [[nodiscard]] const server::Origin& origin() const { return origin_; }
+  [[nodiscard]] bool has_seat() const { return origin_.seat != nullptr; }
+
+  [[nodiscard]] server::Origin origin(bool blocks) const {
+    server::Origin origin = origin_;
+    if (blocks && calls_->is_on_loop()) origin.waits.push_back(calls_->loop_wait());
+    return origin;
+  }
 
   /// The call goes on after the instance's thread has left it.
   void move_to_loop() {
@@ -205,20 +127,39 @@ class FunctionBackend final : public server::Backend {
   }
 
   void execute(std::span<server::Job> batch, int /*threads*/) override {
-    const auto execution = std::make_shared<Execution>(signature_, batch);
+    std::vector<server::Job> jobs = take_jobs(batch);
+    if (jobs.empty()) return;
+    const auto execution = std::make_shared<Execution>(signature_, std::move(jobs));
     if (!calls_->add(execution)) {
       execution->interrupt();
     } else if (interpreter_has_ended()) {
       execution->fail(exiting_error());
     } else if (run(execution)) {
+      may_use_loop_ = true;
       return;
     }
+    may_use_loop_ = false;
     FunctionCall::answer(execution, *calls_);
   }
 
   void interrupt() override { calls_->interrupt(); }
 
  private:
+  /// Fails those that the event loop would never get to, because it is blocked until they end.
+  std::vector<server::Job> take_jobs(std::span<server::Job> batch) const {
+    std::vector<server::Job> jobs;
+    jobs.reserve(batch.size());
+    for (server::Job& job : batch) {
+      server::Wait* wait = may_use_loop_ ? job.request().wait.get() : nullptr;
+      if (const auto error = wait ? wait_for_thread(*wait, *calls_->loop_wait()) : std::nullopt) {
+        job.fail(*error);
+      } else {
+        jobs.push_back(std::move(job));
+      }
+    }
+    return jobs;
+  }
+
   /// Whether the event loop has taken the call over.
   bool run(const std::shared_ptr<Execution>& execution) {
     SharedObject seated;
@@ -232,9 +173,9 @@ class FunctionBackend final : public server::Backend {
         call.end();
         return false;
       }
-      if (call.origin().seat) seated = share(std::move(object));
+      if (call.has_seat()) seated = share(std::move(object));
     }
-    calls_->wait_for_room(signature_->decoupled);
+    calls_->wait_for_room(signature_->decoupled ? kPatienceWithStreams : kPatience);
     if (seated && !interpreter_has_ended()) {
       const HeldGil gil;
       nb::inst_ptr<FunctionCall>(seated.get())->free_seat();
@@ -256,6 +197,7 @@ class FunctionBackend final : public server::Backend {
   const std::shared_ptr<CallList> calls_ = std::make_shared<CallList>();
   /// An ingot._functions.Runner.
   SharedObject runner_;
+  bool may_use_loop_ = true;
 };
 
 Code code_named(std::string_view name) {
@@ -304,11 +246,11 @@ server::BackendLoader function_loader(nb::list instances, bool strict) {
   };
 }
 
-server::Origin current_origin() {
+server::Origin current_origin(bool blocks) {
   PyObject* value = nullptr;
   if (PyContextVar_Get(current_call, nullptr, &value) != 0) throw nb::python_error();
   if (value == nullptr) return {};
-  return nb::cast<const FunctionCall&>(nb::steal(value)).origin();
+  return nb::cast<const FunctionCall&>(nb::steal(value)).origin(blocks);
 }
 
 }  // namespace ingot::python

@@ -16,6 +16,7 @@ void bind_functions(nanobind::module_& module);
 server::BackendLoader function_loader(nanobind::list instances, bool strict);
 
 /// Of the bound function that this thread or task is running; the default outside any.
-server::Origin current_origin();
+/// `blocks` says whether this thread will wait for the call's answers.
+server::Origin current_origin(bool blocks = true);
 
 }  // namespace ingot::python

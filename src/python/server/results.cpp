@@ -19,7 +19,7 @@ namespace ingot::python {
 namespace {
 
 /// A smaller array is copied at once, which costs less than finding out who else holds it.
-constexpr std::size_t kLargeArray = 32 << 10;
+bool is_large(nb::handle array) { return PyArray_NBYTES(as_array(array)) >= 32 << 10; }
 
 const char* type_of(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
 
@@ -146,8 +146,7 @@ void Results::read_output(std::string name, nb::handle value, const server::Requ
     tensor = share_array(output, "output", name);
   } else {
     output = to_plain_array(output, "output", name.c_str());
-    if (static_cast<std::size_t>(PyArray_NBYTES(as_array(output))) < kLargeArray &&
-        !request.output_memory) {
+    if (!is_large(output) && !request.output_memory) {
       tensor = server::own_copy(borrow_array(output, "output", name));
     } else {
       output = checked(PyArray_EnsureArray(output.release().ptr()));
@@ -156,10 +155,6 @@ void Results::read_output(std::string name, nb::handle value, const server::Requ
     }
   }
   outputs.push_back({std::move(name), std::move(tensor)});
-}
-
-const Tensor& Results::tensor_of(const Loan& loan) const {
-  return entries_[loan.entry].outputs[loan.output].tensor;
 }
 
 void Results::claim() {
@@ -177,20 +172,10 @@ void Results::claim() {
       reachable_roots.insert(root_of(object));
     }
   }
-  // Callers in this process may write to their outputs, so no two get the same bytes.
-  std::vector<Loan*> unreachable;
   for (Loan& loan : loans_) {
-    if (loan.needs_copy && !reachable_roots.contains(root_of(loan.array))) {
-      unreachable.push_back(&loan);
+    if (is_large(loan.array) && !reachable_roots.contains(root_of(loan.array))) {
+      loan.needs_copy = false;
     }
-  }
-  std::ranges::sort(unreachable, {}, [&](const Loan* loan) { return tensor_of(*loan).data(); });
-  const std::byte* claimed_end = nullptr;
-  for (Loan* loan : unreachable) {
-    const Tensor& tensor = tensor_of(*loan);
-    if (std::less<>()(tensor.data(), claimed_end) || tensor.byte_size() < kLargeArray) continue;
-    loan->needs_copy = false;
-    claimed_end = tensor.data() + tensor.byte_size();
   }
 }
 

@@ -46,7 +46,6 @@ class Results {
 
   void read_entry(nanobind::handle value, const server::Request& request);
   void read_output(std::string name, nanobind::handle value, const server::Request& request);
-  [[nodiscard]] const Tensor& tensor_of(const Loan& loan) const;
 
   std::span<const TensorSpec> declared_;
   server::OutputCheck check_;

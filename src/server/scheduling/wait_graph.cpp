@@ -25,7 +25,7 @@ constinit std::mutex graph_mutex;
 /// A batch, a call or a request. It owns none of the others, and leaves the graph when it ends.
 ///
 /// Every Wait in the graph can end: new ones need nothing at first, but for a queued request, which
-/// is refused unless it can. So that is the only moment at which to look for a cycle.
+/// is refused unless it can. So that, and wait_for_thread(), are when to look for a cycle.
 class Wait {
  public:
   explicit Wait(std::string name = {}) : model(std::move(name)) {}
@@ -202,6 +202,22 @@ std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model) {
   const std::lock_guard lock(graph_mutex);
   request->hold_up(call);
   return request;
+}
+
+std::shared_ptr<Wait> make_thread_wait() { return std::make_shared<Wait>(); }
+
+std::optional<Error> wait_for_thread(Wait& request, Wait& thread) {
+  const std::lock_guard lock(graph_mutex);
+  thread.hold_up(request);
+  const auto cycle = CycleSearch(request).find();
+  if (!cycle) return {};
+  request.needs.erase(&thread);
+  std::erase(thread.waiters, &request);
+  return Error(Code::kUnavailable,
+               fmt::format("the call to model '{0}' would wait for ever, since it closes the cycle "
+                           "{1}, and a call that waits blocks the event loop of '{0}'. Use "
+                           "infer_async there, or break the cycle",
+                           request.model, fmt::join(*cycle, " -> ")));
 }
 
 void end_wait(Wait& wait) {

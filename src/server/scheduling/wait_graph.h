@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +41,14 @@ std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat,
 
 /// For the requests by which `model`, which has no seats, answers one that came with `call`.
 std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model);
+
+/// Stands for a thread besides a seat's, such as an event loop's. Put it among the `requests` of
+/// make_wait() for each call that blocks that thread.
+std::shared_ptr<Wait> make_thread_wait();
+
+/// The request, which has started, needs that thread in order to end. If that completes a cycle,
+/// the request must fail with the result.
+std::optional<Error> wait_for_thread(Wait& request, Wait& thread);
 
 /// Nothing waits for the request any more, although it may still be at work. Harmless to repeat.
 void end_wait(Wait& wait);
