@@ -32,7 +32,7 @@ if(INGOT_BUILD_TESTS)
   enable_testing()
 endif()
 
-foreach(folder core runtime graph onnx passes codegen compiler engine server cli python)
+foreach(folder core runtime graph onnx passes codegen compiler engine server cli embedded python)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(benchmarks)

@@ -1,5 +1,6 @@
 """Ingot compiles models to native code, runs them and serves them."""
 
+from ingot import _log
 from ingot._builder import Builder
 from ingot._compile import compile, load
 from ingot._context import BoundModel, model_of
@@ -25,6 +26,7 @@ from ingot._model_config import (
 )
 from ingot._native import Executable, __version__
 from ingot._request import Request
+from ingot._server import Server
 from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
 from ingot._tensor_spec import TensorSpec
 
@@ -43,6 +45,7 @@ __all__ = [
     "ModelWarmup",
     "QueuePolicy",
     "Request",
+    "Server",
     "StepIO",
     "StepIOCallback",
     "TensorSpec",
@@ -62,3 +65,5 @@ __all__ = [
     "pad_batch",
     "sample",
 ]
+
+_log.follow_logger()

@@ -10,16 +10,17 @@ class TensorSpec:
     """What a model takes or returns.
 
     `shape` is whole, batch axis included. A free dimension is its name, or -1 if it has none.
+    The name may be None only for `Server.bind`, which then numbers the tensor.
     """
 
-    name: str
+    name: str | Any
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
     optional: bool
 
     def __init__(
         self,
-        name: str,
+        name: str | None,
         dtype: "np.typing.DTypeLike",
         shape: Iterable[int | str],
         optional: bool = False,

@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 # What `ingot` and `ingot-serve` share.
-add_library(ingot_cli_flags STATIC compile_flags.cpp flag_values.cpp printable.cpp program.cpp)
+add_library(ingot_cli_flags STATIC
+  compile_flags.cpp flag_values.cpp model_file.cpp printable.cpp program.cpp)
 ingot_export_headers(ingot_cli_flags cli)
 target_link_libraries(ingot_cli_flags PUBLIC ingot CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)
 
@@ -17,7 +18,7 @@ set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
 ingot_package(ingot_cli)
 
 add_library(ingot_cli_serve STATIC
-  serve/access_token.cpp serve/command.cpp serve/flags.cpp serve/report.cpp
+  serve/access_token.cpp serve/command.cpp serve/flags.cpp serve/report.cpp serve/startup.cpp
   serve/triton_settings.cpp)
 target_link_libraries(ingot_cli_serve PUBLIC ingot_cli_flags ingot_server)
 add_executable(ingot-serve serve/main.cpp)

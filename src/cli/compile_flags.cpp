@@ -1,12 +1,10 @@
 #include "cli/compile_flags.h"
 
-#include <strings.h>
-
 #include <CLI/CLI.hpp>
 #include <array>
-#include <fstream>
 
 #include "cli/flag_values.h"
+#include "cli/model_file.h"
 #include "core/fail.h"
 #include "engine/progress_bar.h"
 
@@ -14,16 +12,6 @@ namespace ingot::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// By its name, so that a damaged one is reported as such, or else by its first bytes.
-bool is_executable(const fs::path& path) {
-  if (strcasecmp(path.extension().c_str(), ".ingot") == 0) return true;
-  std::array<char, 4> magic = {};
-  if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
-    std::ifstream(path, std::ios::binary).read(magic.data(), magic.size());
-  }
-  return std::string_view(magic.data(), magic.size()) == "\177ELF";
-}
 
 /// Adds a flag that repeats, each time with one value.
 CLI::Option* add_repeated(CLI::App& app, const std::string& flag, const std::string& form,

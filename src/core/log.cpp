@@ -23,6 +23,7 @@ namespace {
 std::atomic<Level> default_level = Level::kInfo;
 std::atomic<void (*)(Level, std::string_view)> redirected = nullptr;
 std::atomic<bool> goes_to_file = false;
+std::atomic<bool> is_formatted = false;
 // Sets of levels.
 std::atomic<unsigned> switched_on = 0;
 std::atomic<unsigned> switched_off = 0;
@@ -139,9 +140,14 @@ void switch_level(Level level, bool on) {
   (on ? switched_off : switched_on) &= ~bit_of(level);
 }
 
+bool is_switched_on(Level level) { return (switched_on & bit_of(level)) != 0; }
+
 bool is_on(Level level) { return (shown_levels() & bit_of(level)) != 0; }
 
-void set_format(Format format) { Output::instance().set_format(format); }
+void set_format(Format format) {
+  Output::instance().set_format(format);
+  is_formatted = format != Format::kDefault;
+}
 
 void append_to(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "ae");
@@ -156,11 +162,15 @@ void append_to(const std::string& path) {
 void redirect(void (*sink)(Level, std::string_view)) { redirected = sink; }
 
 void write(Level level, std::string_view message) {
-  if (const auto sink = redirected.load(); sink != nullptr && !goes_to_file) {
+  if (const auto sink = redirected.load(); sink != nullptr && !goes_to_file && !is_formatted) {
     sink(level, message);
   } else {
-    Output::instance().write(level, message);
+    write_unredirected(level, message);
   }
+}
+
+void write_unredirected(Level level, std::string_view message) {
+  Output::instance().write(level, message);
 }
 
 }  // namespace ingot::log

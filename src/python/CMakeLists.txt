@@ -24,8 +24,9 @@ ingot_python_module(_native
   step_io.cpp)
 
 # Apart from _native, so that `import ingot` does not load the server and gRPC.
-ingot_python_module(_native_server arrays.cpp server/module.cpp)
-target_link_libraries(_native_server PRIVATE ingot_server)
+ingot_python_module(_native_server
+  arrays.cpp server/calls.cpp server/control.cpp server/module.cpp)
+target_link_libraries(_native_server PRIVATE ingot_embedded)
 
 # Python callables as a backend.
 target_sources(_native_server PRIVATE server/execution.cpp server/functions.cpp

@@ -8,7 +8,7 @@ namespace ingot::python {
 
 void bind_builder(nanobind::module_& module);
 void bind_errors();
-void bind_log();
+void bind_log(nanobind::module_& module);
 void bind_executable(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_session(nanobind::module_& module);

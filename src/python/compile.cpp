@@ -10,6 +10,7 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/log.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -20,6 +21,7 @@ namespace {
 template <typename Model>
 Executable compile_interruptibly(const Model& model, const CompileOptions& options,
                                  CompileSettings settings) {
+  const DirectLog direct;
   const ReleasedGil released;
   ProgressBar bar;
   settings.progress = [&](std::string_view stage, double fraction) {

@@ -177,6 +177,8 @@ void bind_executable(nb::module_& module) {
       .def_prop_ro(
           "from_cache", [](const BoundExecutable& self) { return self->from_cache(); },
           "True when no compilation took place.")
+      // For _native_server, and valid while this object is.
+      .def("_capsule", [](const BoundExecutable& self) { return nb::capsule(self.operator->()); })
       .def("__repr__", [](const BoundExecutable& self) {
         return to_str(fmt::format("<ingot.Executable {} -> {} for {}>", describe(self->inputs()),
                                   describe(self->outputs()), self->target()));

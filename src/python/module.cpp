@@ -10,7 +10,7 @@ NB_MODULE(_native, module) {
   import_numpy();
   module.attr("__version__") = to_str(ingot::version());
   bind_errors();
-  bind_log();
+  bind_log(module);
   bind_builder(module);
   bind_executable(module);
   bind_session(module);

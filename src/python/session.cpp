@@ -11,6 +11,7 @@
 #include "engine/progress_bar.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/log.h"
 #include "python/step_io.h"
 #include "python/text.h"
 
@@ -37,6 +38,7 @@ auto without_gil(const auto& method) {
     ~BarEraser() { progress_bar.reset(); }
   };
   try {
+    const DirectLog direct;
     const ReleasedGil released;
     const BarEraser eraser;
     return method();

@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t kMaxTokenSize = 4096;
 
+}  // namespace
+
 std::string checked_token(std::string_view text, std::string_view source) {
   constexpr std::string_view kSpace = " \t\r\n";
   const bool too_long = text.size() > kMaxTokenSize;
@@ -28,8 +30,6 @@ std::string checked_token(std::string_view text, std::string_view source) {
   }
   return std::string(text);
 }
-
-}  // namespace
 
 std::string read_access_token(const std::filesystem::path& file) {
   File source(file);

@@ -4,9 +4,12 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace ingot::cli {
 
+/// `source` is for the message, which leaves the text out.
+std::string checked_token(std::string_view text, std::string_view source);
 std::string read_access_token(const std::filesystem::path& file);
 /// INGOT_ACCESS_TOKEN's; empty if that is not set.
 std::string access_token_from_environment();

@@ -7,10 +7,10 @@
 
 #include "cli/serve/flags.h"
 #include "cli/serve/report.h"
+#include "cli/serve/startup.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "server/grpc/grpc_server.h"
-#include "server/observability/log_settings.h"
 #include "server/repository/loader.h"
 
 namespace ingot::cli {
@@ -54,16 +54,6 @@ void load_models(server::Server& server, const ServeCall& call) {
   throw_if_stop_requested();
 }
 
-void require_all_models(const server::Server& server, std::string_view cure) {
-  std::vector<std::string> failures;
-  for (const server::ModelStatus& status : server.manager().index(/*only_ready=*/false)) {
-    if (status.state == "UNAVAILABLE") failures.push_back(status.name);
-  }
-  if (!failures.empty()) {
-    fail(Code::kInvalidArgument, "failed to load '{}'{}", fmt::join(failures, "', '"), cure);
-  }
-}
-
 void dry_run(ServeCall& call) {
   call.server.http = call.server.grpc = call.server.metrics = std::nullopt;
   if (call.server.models.startup_models.empty()) {
@@ -77,12 +67,11 @@ void dry_run(ServeCall& call) {
 
 /// At any log level, since with port 0 nothing else tells the addresses.
 void announce(const server::Server& server, const ServeCall& call) {
-  const auto& front = call.server.http ? call.server.http : call.server.grpc;
   const auto format = call.log_settings.find("log_format");
   const bool json =
       format != call.log_settings.end() && format->second == server::Parameter(std::string("json"));
   const bool to_file = !call.log_file.empty();
-  for (const std::string& line : startup_report(server, !front->access.token.empty())) {
+  for (const std::string& line : startup_report(server, call.server)) {
     if (json || to_file) log::write(log::Level::kInfo, line);
     if (!json || to_file) fmt::print(stderr, "{}\n", line);
   }
@@ -92,7 +81,7 @@ void serve_until_stopped(const ServeCall& call) {
   raise_file_limit();
   server::Server server(call.server);
   load_models(server, call);
-  if (call.exit_on_error) require_all_models(server, "; --exit-on-error=false serves the rest");
+  apply_exit_on_error(server, call);
   // A log whose reader has gone must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
   server.start();
@@ -104,9 +93,7 @@ void serve_until_stopped(const ServeCall& call) {
 
 void run(ServeCall& call) {
   server::adopt_library_logs();
-  server::update_log_settings(call.log_settings);
-  if (!call.log_file.empty()) server::log_to_file(call.log_file);
-  for (const std::string& flag : call.ignored) log::warning("{} has no effect", flag);
+  set_up_log(call);
 
   // From the start: dying of a signal could strand a half-written entry in the cache, and as a
   // container's first process the server would not die of it at all.

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "cli/program.h"
 #include "cli/serve/access_token.h"
@@ -138,6 +139,9 @@ class Flags {
       option->check([](const std::string& given) { return given.empty() ? "is empty" : ""; });
     }
   }
+
+  /// Takes the place of the environment's.
+  void set_access_token(std::string token) { token_ = std::move(token); }
 
   void settle() {
     settle_models();
@@ -370,9 +374,6 @@ class Flags {
             fmt::format("two models are named '{}': tell them apart with NAME=FILE", file.name));
       }
     }
-    if (call_.files.empty() && models.repositories.empty()) {
-      throw CLI::ValidationError("expected a PATH or --model-repository");
-    }
     if (models.mode != server::ControlMode::kPoll) {
       ignore_if_given("--repository-poll-secs", "without --model-control-mode=poll");
     }
@@ -385,18 +386,21 @@ class Flags {
     models.loader.compile_settings = call_.compile.settings();
   }
 
+  [[nodiscard]] std::string access_token() const {
+    if (!given("--access-token-file")) return token_ ? *token_ : access_token_from_environment();
+    if (token_) throw CLI::ValidationError("give access_token or --access-token-file, not both");
+    return read_access_token(token_file_);
+  }
+
   void settle_listeners() {
-    if (!http_.allowed && !grpc_.allowed) {
-      throw CLI::ValidationError("--allow-http and --allow-grpc cannot both be false");
-    }
-    const std::string token = given("--access-token-file") ? read_access_token(token_file_)
-                                                           : access_token_from_environment();
+    const std::string token = access_token();
     for (Endpoint* endpoint : {&http_, &grpc_}) {
       endpoint->options.access.token = token;
       endpoint->options.access.allowed_hosts = allowed_hosts_;
       if (given("--tls-cert")) endpoint->options.tls = tls_;
     }
     settle_grpc_tls();
+    call_.max_stream_backlog = limits_.max_stream_backlog;
     call_.server.http = settled(http_, host_);
     call_.server.grpc = settled(grpc_, host_);
     if (call_.server.grpc) call_.server.grpc->limits.max_body_size = max_message_size_;
@@ -444,12 +448,45 @@ class Flags {
   server::Limits limits_;
   std::size_t max_message_size_ = limits_.max_body_size;
   fs::path token_file_;
+  std::optional<std::string> token_;
   std::vector<std::string> allowed_hosts_;
   server::TlsFiles tls_;
   server::TlsFiles grpc_tls_;
   bool grpc_uses_tls_ = false;
   bool grpc_uses_mutual_tls_ = false;
 };
+
+void require_something_to_serve(const ServeCall& call) {
+  if (call.files.empty() && call.server.models.repositories.empty()) {
+    throw CLI::ValidationError("expected a PATH or --model-repository");
+  }
+  if (!call.server.http && !call.server.grpc) {
+    throw CLI::ValidationError("--allow-http and --allow-grpc cannot both be false");
+  }
+}
+
+/// The keyword and its value as one word of a command line.
+std::string as_flag(const CLI::App& app, const std::string& keyword, const std::string& value,
+                    bool repeats) {
+  const auto refuse = [&](std::string_view why) {
+    fail(Code::kInvalidArgument, "{}: {}", keyword, why);
+  };
+  std::string flag = "--" + keyword;
+  std::ranges::replace(flag, '_', '-');
+  const CLI::Option* option = app.get_option_no_throw(flag);
+  if (option == nullptr) {
+    refuse("there is no such option. `ingot serve --help` lists them, with - in place of _");
+  } else if (flag == "--help") {
+    refuse("only the command prints its help: run `ingot serve --help`");
+  } else if (flag == "--dry-run") {
+    refuse("only the command has a dry run. Adding a model checks it, without a start");
+  } else if (repeats && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll) {
+    refuse("expected one value, got several");
+  }
+  if (value.empty()) refuse("is empty");
+  if (value.find('\0') != std::string::npos) refuse("holds a NUL character");
+  return flag + "=" + value;
+}
 
 }  // namespace
 
@@ -462,8 +499,45 @@ int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>&
   std::ranges::transform(words, arguments.begin(), [](const auto& word) { return word.c_str(); });
   return run_program(app, static_cast<int>(words.size()), arguments.data(), [&] {
     flags.settle();
+    require_something_to_serve(call);
     body(call);
   });
+}
+
+void parse_keywords(const Keywords& keywords, ServeCall& call) {
+  CLI::App app;
+  Flags flags(app, call);
+  std::vector<std::string> words;
+  std::set<std::string> seen;
+  for (const auto& [keyword, value] : keywords) {
+    const bool repeats = !seen.insert(keyword).second;
+    if (keyword != "access_token") {
+      words.push_back(as_flag(app, keyword, value, repeats));
+    } else if (repeats) {
+      fail(Code::kInvalidArgument, "access_token: expected one value, got several");
+    } else {
+      flags.set_access_token(checked_token(value, keyword));
+    }
+  }
+  std::ranges::reverse(words);  // CLI11 takes them from the end.
+  try {
+    app.parse(words);
+    flags.settle();
+  } catch (const CLI::ParseError& error) {
+    throw Error(Code::kInvalidArgument, in_keywords(error.what()));
+  }
+  for (std::string& flag : call.ignored) flag = in_keywords(flag);
+}
+
+std::string in_keywords(std::string message) {
+  for (std::size_t at = 0; (at = message.find("--", at)) != std::string::npos; ++at) {
+    const std::size_t end =
+        std::min(message.find_first_not_of("abcdefghijklmnopqrstuvwxyz2-", at), message.size());
+    if ((at > 0 && message[at - 1] != ' ') || end == at + 2) continue;
+    std::ranges::replace(std::span(message).subspan(at, end - at), '-', '_');
+    message.erase(at, 2);
+  }
+  return message;
 }
 
 }  // namespace ingot::cli

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cli/compile_flags.h"
@@ -20,6 +21,8 @@ struct ServeCall {
   server::ServerOptions server;
   std::vector<ModelFile> files;
   CompileFlags compile;
+  /// The listeners' too.
+  std::size_t max_stream_backlog = 0;
   bool exit_on_error = true;
   bool dry_run = false;
   /// As update_log_settings() takes them.
@@ -31,5 +34,15 @@ struct ServeCall {
 
 /// Parses the command line, runs `body`, and returns the exit status as run_program() does.
 int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>& body);
+
+/// Flags spelt as `http_port`, with their values. One that repeats comes once for each.
+using Keywords = std::vector<std::pair<std::string, std::string>>;
+
+/// For a server inside another program, which needs neither a model nor a port to begin with, and
+/// also takes `access_token`. Throws an Error that names the keyword.
+void parse_keywords(const Keywords& keywords, ServeCall& call);
+
+/// `message` with the flags that it names spelt as keywords.
+std::string in_keywords(std::string message);
 
 }  // namespace ingot::cli

@@ -64,7 +64,8 @@ std::vector<std::string> dry_run_report(const server::Server& server) {
   return lines;
 }
 
-std::vector<std::string> startup_report(const server::Server& server, bool has_token) {
+std::vector<std::string> startup_report(const server::Server& server,
+                                        const server::ServerOptions& options) {
   std::vector<ModelRow> rows = model_rows(server);
   rows.insert(rows.begin(), {"model", "version", "state"});
   std::size_t width = 0;
@@ -79,8 +80,10 @@ std::vector<std::string> startup_report(const server::Server& server, bool has_t
   for (const Listener& listener : listeners) {
     lines.push_back(fmt::format("{:8} {}", listener.protocol, url_of(listener)));
   }
+  const auto& front = options.http ? options.http : options.grpc;
+  if (!front) return lines;
   lines.push_back(fmt::format("Serving at {} ({})", url_of(listeners.front()),
-                              who_can_connect(listeners, has_token)));
+                              who_can_connect(listeners, !front->access.token.empty())));
   return lines;
 }
 

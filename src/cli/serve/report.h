@@ -12,6 +12,7 @@ namespace ingot::cli {
 std::vector<std::string> dry_run_report(const server::Server& server);
 
 /// A table of the models, one of the addresses, and a last line that says who can connect.
-std::vector<std::string> startup_report(const server::Server& server, bool has_token);
+std::vector<std::string> startup_report(const server::Server& server,
+                                        const server::ServerOptions& options);
 
 }  // namespace ingot::cli

@@ -1,0 +1,18 @@
+// The steps of a start that `ingot serve` shares with a server inside another program.
+#pragma once
+
+#include <string_view>
+
+#include "cli/serve/flags.h"
+
+namespace ingot::cli {
+
+/// Applies the log's flags, which are the whole process's, and warns of the flags without effect.
+void set_up_log(const ServeCall& call);
+
+/// Throws if a model has failed to load. The message ends with `cure`.
+void require_all_models(const server::Server& server, std::string_view cure);
+/// The same, unless --exit-on-error is false.
+void apply_exit_on_error(const server::Server& server, const ServeCall& call);
+
+}  // namespace ingot::cli

@@ -1,0 +1,85 @@
+#include "embedded/model_source.h"
+
+#include <algorithm>
+
+#include "cli/model_file.h"
+#include "core/fail.h"
+#include "engine/opener.h"
+#include "engine/progress_bar.h"
+#include "runtime/executable.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_name_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+         c == '_' || c == '-';
+}
+
+Executable compile_onnx(const auto& onnx, CompileOptions own, const server::LoaderOptions& server) {
+  CompileOptions shared = server.compile_options;
+  own.dims.merge(shared.dims);
+  own.shapes.merge(shared.shapes);
+  own.constants.merge(shared.constants);
+  own.options.merge(shared.options);
+
+  ProgressBar bar;
+  CompileSettings settings = server.compile_settings;
+  settings.load.allow_foreign = false;
+  settings.progress = [&](std::string_view stage, double fraction) {
+    if (server.compile_settings.progress) server.compile_settings.progress(stage, fraction);
+    bar.show(stage, fraction);
+  };
+  return compile(onnx, own, settings);
+}
+
+/// The original may map a file that its owner is free to overwrite.
+Executable private_copy(const Executable& original, const std::string& name) {
+  File copy = File::in_memory(name);
+  copy.write(std::as_bytes(original.handle()->file.bytes()));
+  return ExecutableOpener::open(copy, {.threads = original.handle()->threads},
+                                original.from_cache());
+}
+
+Executable executable_of(const NewModel& model, const server::LoaderOptions& options) {
+  const CompileOptions& own = model.compile_options;
+  if (const auto* bytes = std::get_if<std::vector<std::byte>>(&model.source)) {
+    return compile_onnx(std::span(*bytes), own, options);
+  }
+  const auto* path = std::get_if<fs::path>(&model.source);
+  if (path != nullptr && !cli::is_executable(*path)) return compile_onnx(*path, own, options);
+
+  if (!own.dims.empty() || !own.shapes.empty() || !own.constants.empty() || !own.options.empty()) {
+    fail(Code::kInvalidArgument,
+         "model '{}' is already compiled, and dims and options need an ONNX model", model.name);
+  }
+  if (path == nullptr) return private_copy(std::get<Executable>(model.source), model.name);
+  return server::load_private_copy(*path, {.threads = options.compile_settings.load.threads});
+}
+
+}  // namespace
+
+void check_identity(const NewModel& model) {
+  const std::string& name = model.name;
+  if (name.empty() || name == "." || name == ".." ||
+      !std::ranges::all_of(name, is_name_character)) {
+    fail(Code::kInvalidArgument,
+         "name: expected ASCII letters, digits, '.', '_' and '-' that can name a folder, got '{}'",
+         name);
+  }
+  if (model.version < 1) {
+    fail(Code::kInvalidArgument, "model '{}': expected a version of at least 1, got {}", name,
+         model.version);
+  }
+}
+
+server::AddedModel prepare(NewModel model, const server::LoaderOptions& options) {
+  if (auto* loader = std::get_if<server::BackendLoader>(&model.source)) {
+    return {model.name, model.version, model.config_json, std::move(*loader)};
+  }
+  return {model.name, model.version, model.config_json, executable_of(model, options)};
+}
+
+}  // namespace ingot
