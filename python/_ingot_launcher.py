@@ -22,4 +22,6 @@ def _become(name: str) -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # Python models run in the interpreter that Ingot is installed in.
+    os.environ["_INGOT_INTERPRETER"] = sys.executable
     os.execv(program, (program, *sys.argv[1:]))

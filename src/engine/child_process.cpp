@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <vector>
@@ -11,9 +12,19 @@
 #include "engine/file.h"
 
 namespace ingot {
+namespace {
+
+std::vector<char*> null_terminated(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+}  // namespace
 
 ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const int> descriptors,
-                           std::vector<std::string> arguments) {
+                           std::vector<std::string> arguments,
+                           std::optional<std::vector<std::string>> environment) {
   // Copies above the child's numbers, so that placing one cannot overwrite another.
   const auto count = static_cast<int>(descriptors.size());
   std::vector<File> copies;
@@ -21,10 +32,11 @@ ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const
     copies.emplace_back(fcntl(descriptor, F_DUPFD_CLOEXEC, count), program.string());
     if (copies.back().descriptor() < 0) fail_with_errno("start", program.string());
   }
-  std::string name = program.string();
-  std::vector<char*> argv = {name.data()};
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
+  const std::string name = program.string();
+  arguments.insert(arguments.begin(), name);
+  const std::vector<char*> argv = null_terminated(arguments);
+  const std::vector<char*> envp =
+      environment ? null_terminated(*environment) : std::vector<char*>();
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -44,7 +56,8 @@ ChildProcess::ChildProcess(const std::filesystem::path& program, std::span<const
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
 
-  const int error = posix_spawn(&pid_, name.c_str(), &actions, &attributes, argv.data(), environ);
+  const int error = posix_spawnp(&pid_, name.c_str(), &actions, &attributes, argv.data(),
+                                 environment ? envp.data() : environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {

@@ -19,6 +19,10 @@ function(server_sources folder)
 endfunction()
 server_sources(backends
   compiled_backend.cpp identity_backend.cpp named_outputs.cpp)
+server_sources(backends/python
+  arena.cpp environment.cpp frame.cpp frame_reader.cpp frame_writer.cpp instance.cpp link.cpp
+  live_sequences.cpp loans.cpp message.cpp nested_calls.cpp open_jobs.cpp peer.cpp poller.cpp
+  process_group.cpp python_backend.cpp queries.cpp settings.cpp unpacked_archive.cpp)
 server_sources(config
   complete.cpp config.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp signature.cpp
   support.cpp validate.cpp)

@@ -7,6 +7,7 @@
 
 #include "cli/flag_values.h"
 #include "core/fail.h"
+#include "server/backends/python/settings.h"
 
 namespace ingot::cli {
 namespace {
@@ -51,6 +52,24 @@ std::string trace_level(std::string_view given) {
   return is_level("false") ? "OFF" : level;
 }
 
+/// False for a key that means nothing here, such as those that size Triton's shared memory.
+bool apply_python_setting(const Setting& setting, server::PythonOptions& options) {
+  const auto limit = [&] { return server::parse_time_limit(setting.key, setting.value); };
+  if (setting.key == "interpreter") {
+    if (setting.value.empty()) fail(Code::kInvalidArgument, "interpreter needs a program's path");
+    options.interpreter = setting.value;
+  } else if (setting.key == "execute-timeout-seconds") {
+    options.execute_timeout = limit();
+  } else if (setting.key == "start-timeout-seconds") {
+    options.start_timeout = limit();
+  } else if (setting.key == "finalize-timeout-seconds" || setting.key == "stub-timeout-seconds") {
+    options.finalize_timeout = limit();
+  } else {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void apply_backend_config(std::string_view text, ServeCall& call) {
@@ -58,7 +77,8 @@ void apply_backend_config(std::string_view text, ServeCall& call) {
   if (setting.key == "default-max-batch-size" &&
       (setting.group.empty() || setting.group == "onnxruntime")) {
     call.server.models.loader.max_batch_size = parse_size(setting, INT32_MAX);
-  } else {
+  } else if (setting.group != "python" ||
+             !apply_python_setting(setting, call.server.models.loader.python)) {
     ignore("--backend-config", text, call);
   }
 }

@@ -1,0 +1,99 @@
+#include "server/backends/python/python_backend.h"
+
+#include <mutex>
+#include <utility>
+
+#include "server/backends/python/environment.h"
+#include "server/backends/python/instance.h"
+#include "server/backends/python/settings.h"
+#include "server/model.h"
+
+namespace ingot::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Starting a process may take much, and trying a socket takes nothing.
+constexpr std::chrono::seconds kLongestRestartDelay(30);
+constexpr std::chrono::seconds kLongestReconnectDelay(1);
+
+Environment environment_of(const WorkerSettings& settings, const Hosting& hosting) {
+  if (settings.environment.empty()) return server_environment(settings.options.interpreter);
+  return model_environment(settings.environment, hosting.check_interruption);
+}
+
+/// Holds one environment's files from the completion of a configuration until its instances have
+/// them, so that an archive is unpacked once.
+void keep_for_instances(std::shared_ptr<const void> files) {
+  static std::mutex mutex;
+  static std::shared_ptr<const void> kept;
+  const std::lock_guard lock(mutex);
+  kept.swap(files);
+}
+
+std::string label_of(const Model& model) {
+  return fmt::format("model '{}' version {}", model.name, model.version);
+}
+
+Frame order_to_initialize(const BackendSetup& setup) {
+  Frame order = Link::start_order(fs::absolute(setup.hosting->file));
+  order.begin_object("args")
+      .text("model_config", setup.model.config_json)
+      .text("model_name", setup.model.name)
+      .text("model_version", std::to_string(setup.model.version))
+      .text("model_repository", fs::absolute(setup.folder).parent_path().native())
+      .text("model_instance_name", setup.hosting->name)
+      .text("model_instance_kind", "CPU")
+      .text("model_instance_device_id", "0")
+      .end_object();
+  return order;
+}
+
+}  // namespace
+
+std::optional<std::string> complete_python_config(const BackendSetup& setup,
+                                                  const std::string& config_json,
+                                                  const PythonOptions& options) {
+  const WorkerSettings settings = take_settings(setup, options);
+  if (!settings.socket.empty()) return {};
+  const Hosting& hosting = *setup.hosting;
+  const Environment environment = environment_of(settings, hosting);
+
+  const InstanceContext context{.label = label_of(setup.model)};
+  Link link(context, spawn_worker(environment.command));
+  Frame order = Link::start_order(fs::absolute(hosting.file));
+  order.json("complete", config_json);
+  std::optional<std::string> completed =
+      link.start(std::move(order), options.start_timeout, hosting.check_interruption);
+  link.await_end(options.finalize_timeout);
+  keep_for_instances(environment.files);
+  return completed;
+}
+
+std::shared_ptr<Backend> load_python_instance(const BackendSetup& setup,
+                                              const PythonOptions& options) {
+  const WorkerSettings settings = take_settings(setup, options);
+  const Hosting& hosting = *setup.hosting;
+  WorkerRecipe recipe{.order = order_to_initialize(setup), .options = settings.options};
+  if (settings.socket.empty()) {
+    recipe.reach = [environment = environment_of(settings, hosting), files = hosting.folder_owner] {
+      return spawn_worker(environment.command);
+    };
+    recipe.file = fs::absolute(hosting.file);
+    recipe.longest_delay = kLongestRestartDelay;
+  } else {
+    recipe.reach = [socket = settings.socket] { return connect_to_worker(socket); };
+    recipe.longest_delay = kLongestReconnectDelay;
+  }
+  keep_for_instances(nullptr);
+  return std::make_shared<PythonInstance>(
+      InstanceContext{.label = fmt::format("{}, instance {}", label_of(setup.model), hosting.name),
+                      .inputs = setup.inputs,
+                      .outputs = setup.outputs,
+                      .service = &hosting.service,
+                      .seat = hosting.seat,
+                      .reschedule = hosting.reschedule},
+      std::move(recipe), hosting.check_interruption);
+}
+
+}  // namespace ingot::server
