@@ -254,9 +254,7 @@ class Server:
     def export_repository(self, folder: str | os.PathLike[str]) -> None:
         """Writes a repository whose models call this server's bound functions, until it stops."""
         with self._exporter_lock:
-            if self._exporter is None:
-                self._exporter = _export.Exporter(self)
-            self._exporter.write(Path(_path("folder", folder)))
+            self._exporting().write(Path(_path("folder", folder)))
 
     def model_config(self, name: str, *, version: int | str | None = None) -> dict[str, Any]:
         """The completed configuration, as Triton's JSON. With no version, the highest's."""
@@ -325,6 +323,12 @@ class Server:
         return _calls.Stream(call.start(self._native, streams=True))
 
     _stream = infer_stream
+
+    def _exporting(self) -> _export.Exporter:
+        with self._exporter_lock:
+            if self._exporter is None:
+                self._exporter = _export.Exporter(self)
+            return self._exporter
 
     def _start_unless_stopped(self) -> None:
         try:
