@@ -1,0 +1,3 @@
+from ingot._model_config import DynamicBatcher, ModelConfig
+
+__all__ = ["DynamicBatcher", "ModelConfig"]

@@ -1,0 +1,270 @@
+"""Triton and RemoteTriton, each around an ingot.Server."""
+
+import atexit
+import functools
+import logging
+import os
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import ingot
+from ingot.pytriton import _context
+from ingot.pytriton._settings import (
+    DEFAULT_PROTECTED_ENDPOINTS,
+    VALID_TRITON_ENDPOINTS,
+    TritonConfig,
+    TritonLifecyclePolicy,
+    TritonSecurityConfig,
+    server_flags,
+)
+from ingot.pytriton.client import ModelClient
+from ingot.pytriton.client._connection import network_errors
+from ingot.pytriton.client.utils import TritonUrl
+from ingot.pytriton.constants import DEFAULT_TRITON_STARTUP_TIMEOUT_S, TRITON_ACCESS_HEADER
+from ingot.pytriton.exceptions import (
+    PyTritonInvalidOperationError,
+    PyTritonUnrecoverableError,
+    PyTritonValidationError,
+)
+from ingot.pytriton.model_config import ModelConfig, Tensor
+from ingot.pytriton.proxy.types import Request
+
+__all__ = [
+    "DEFAULT_PROTECTED_ENDPOINTS",
+    "TRITON_ACCESS_HEADER",
+    "VALID_TRITON_ENDPOINTS",
+    "DefaultTritonLifecyclePolicy",
+    "RemoteTriton",
+    "Triton",
+    "TritonBase",
+    "TritonConfig",
+    "TritonLifecyclePolicy",
+    "TritonSecurityConfig",
+]
+
+DefaultTritonLifecyclePolicy = TritonLifecyclePolicy()
+
+_Function = Callable[..., Any]
+_Folder = str | os.PathLike[str]
+_Self = TypeVar("_Self", bound="TritonBase")
+_logger = logging.getLogger("ingot")
+_UNLOAD_TIMEOUT_S = 30.0
+
+
+def _with_pytriton_requests(function: _Function) -> _Function:
+    """PyTriton's requests have another method, and their arrays are always writable."""
+
+    def convert(request: ingot.Request) -> Request:
+        converted = Request(**vars(request))
+        converted.data = {
+            name: array if array.flags.writeable else array.copy()
+            for name, array in request.data.items()
+        }
+        return converted
+
+    @functools.wraps(function, updated=())
+    def call(requests: list[ingot.Request]) -> Any:
+        return function([convert(request) for request in requests])
+
+    return call
+
+
+def _specs(tensors: Sequence[Tensor], config: ModelConfig) -> list[ingot.TensorSpec]:
+    batch_axis = (-1,) if config.batching else ()
+    return [
+        ingot.TensorSpec(t.name or None, t.dtype, (*batch_axis, *t.shape), bool(t.optional))
+        for t in tensors
+    ]
+
+
+class TritonBase:
+    def __init__(self, server: ingot.Server, *, connects_on_entry: bool) -> None:
+        self._server = server
+        self._connects_on_entry = connects_on_entry
+        self._configs: _context.Entries = {}
+
+    def __enter__(self: _Self) -> _Self:
+        if self._connects_on_entry:
+            self.connect()
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._disconnect()
+        self._server.__exit__(*details)
+
+    def bind(
+        self,
+        model_name: str,
+        infer_func: _Function | Sequence[_Function],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        model_version: int = 1,
+        config: ModelConfig | None = None,
+        strict: bool = False,
+        trace_config: list[str] | None = None,
+    ) -> None:
+        """As ingot.Server.bind, but the tensors' shapes leave the batch axis out."""
+        if not re.fullmatch(r"[a-zA-Z0-9._-]+", model_name):
+            raise PyTritonValidationError(
+                f"the model name {model_name!r} must be made of letters, digits, '.', '_' and '-'"
+            )
+        functions = [infer_func] if callable(infer_func) else infer_func
+        if not (isinstance(functions, Sequence) and functions and all(map(callable, functions))):
+            raise PyTritonValidationError(
+                f"model '{model_name}': infer_func must be a callable or a list of them"
+            )
+        key = model_name, int(model_version)
+        if key in self._server._bound:
+            raise PyTritonInvalidOperationError(
+                f"model '{model_name}' is bound twice as version {model_version}"
+            )
+        if trace_config:
+            warnings.warn(
+                "bind's trace_config has no effect, as Ingot has no OpenTelemetry. "
+                "TritonConfig.trace_config can trace to a file",
+                stacklevel=2,
+            )
+        config = config or ModelConfig()
+        self._server.bind(
+            model_name,
+            [_with_pytriton_requests(function) for function in functions],
+            inputs=_specs(inputs, config),
+            outputs=_specs(outputs, config),
+            version=key[1],
+            config=config,
+            strict=strict,
+        )
+        _context.share(self._server._bound[key], functions, self._configs)
+        self._publish(model_name)
+
+    def connect(self) -> None:
+        """Returns once the models that are bound are ready."""
+        self._server.start()
+
+    def serve(self, monitoring_period_s: float = 10.0) -> None:
+        """Connects, and stops on Ctrl-C, SIGTERM, `stop()` or a PyTritonUnrecoverableError.
+
+        It notices each at once, so `monitoring_period_s` is always met.
+        """
+        try:
+            self._server.serve()
+        except PyTritonUnrecoverableError as error:
+            _logger.error("The server has stopped after an unrecoverable error: %s", error)
+
+    def stop(self) -> bool:
+        """Returns whether it was running."""
+        was_alive = self.is_alive()
+        self._disconnect()
+        self._server.stop()
+        return was_alive
+
+    def is_alive(self) -> bool:
+        return self._server.is_alive()
+
+    def is_connected(self) -> bool:
+        return self.is_alive()
+
+    def _publish(self, model_name: str) -> None:
+        """Tells another server of a model that has been bound."""
+
+    def _disconnect(self) -> None:
+        """Withdraws the models from another server."""
+
+
+class Triton(TritonBase):
+    """A server in this process. Unlike PyTriton's, it listens on loopback unless told otherwise."""
+
+    def __init__(
+        self,
+        *,
+        config: TritonConfig | None = None,
+        workspace: _Folder | None = None,
+        triton_lifecycle_policy: TritonLifecyclePolicy | None = None,
+        security_config: TritonSecurityConfig | None = None,
+    ) -> None:
+        policy = triton_lifecycle_policy or DefaultTritonLifecyclePolicy
+        if policy.local_model_store:
+            warnings.warn(
+                "local_model_store has no effect: bound models have no files", stacklevel=2
+            )
+        self._security = security_config or TritonSecurityConfig()
+        flags = server_flags(config, self._security)
+        server = ingot.Server(
+            workspace=workspace, model_control_mode="explicit", load_model="*", **flags
+        )
+        super().__init__(server, connects_on_entry=policy.launch_triton_on_startup)
+
+    def run(self) -> None:
+        """Starts the server, and returns once the models that are bound are ready."""
+        self.connect()
+
+    def get_access_token(self) -> str | None:
+        return self._security.access_token
+
+
+class RemoteTriton(TritonBase):
+    """Serves this process's functions through an Ingot server on the same machine.
+
+    That server must be in explicit mode, as a Triton is, and run as the same user.
+    """
+
+    def __init__(
+        self, url: str, workspace: _Folder | None = None, access_token: str | None = None
+    ) -> None:
+        self._client = functools.partial(
+            ModelClient, TritonUrl.from_url(url).with_scheme, access_token=access_token
+        )
+        no_ports = dict.fromkeys(("allow_http", "allow_grpc", "allow_metrics"), False)
+        super().__init__(ingot.Server(workspace=workspace, **no_ports), connects_on_entry=True)
+        self._lock = threading.RLock()
+        # The models that the other server has loaded, or None unless connected.
+        self._loaded: set[str] | None = None
+
+    def connect(self) -> None:
+        with self._lock:
+            if self.is_connected():
+                return
+            with self._client("") as client:
+                client.wait_for_server(DEFAULT_TRITON_STARTUP_TIMEOUT_S)
+            super().connect()
+            self._loaded = set()
+            atexit.register(self.stop)
+            try:
+                for name in dict.fromkeys(name for name, _ in self._server._bound):
+                    self._publish(name)
+            except BaseException:
+                self.stop()
+                raise
+
+    def serve(self, monitoring_period_s: float = 10.0) -> None:
+        if self._loaded is None:
+            self.connect()
+        try:
+            super().serve(monitoring_period_s)
+        finally:
+            self._disconnect()
+
+    def is_connected(self) -> bool:
+        return self._loaded is not None and self.is_alive()
+
+    def _publish(self, model_name: str) -> None:
+        with self._lock:
+            if self._loaded is not None:
+                config, files = self._server._exporting().files(model_name)
+                with self._client(model_name) as client:
+                    client.load_model(config, {f"file:{path}": files[path] for path in files})
+                self._loaded.add(model_name)
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            loaded, self._loaded = self._loaded, None
+            atexit.unregister(self.stop)
+            for name in loaded or ():
+                try:
+                    with self._client(name, init_timeout_s=_UNLOAD_TIMEOUT_S) as client:
+                        client.unload_model()
+                except network_errors() as error:
+                    _logger.warning("model '%s' could not be unloaded: %s", name, error)
