@@ -94,7 +94,7 @@ void start(AnswerQueue* self, EmbeddedServer& server, std::string name, nb::hand
       .parameters = parameters.is_none() ? server::Parameters() : to_parameters(parameters),
       .time_limit = to_time_limit(timeout),
       .streams = streams};
-  const server::Origin origin = current_origin();
+  const server::Origin origin = current_origin(/*blocks=*/bell == nullptr);
   const ReleasedGil released;
   new (self) AnswerQueue(server, std::move(call), origin,
                          bell != nullptr ? bell->button(ticket) : nullptr);
