@@ -105,6 +105,7 @@ void OpenJobs::write_request(Frame& order, std::uint64_t key, const Request& req
     std::visit([&](const auto& id) { order.value("correlation_id", id); }, step->id);
     order.number("flags", (step->start ? 1 : 0) | (step->end ? 2 : 0));
   }
+  if (request.priority > 0) order.number("priority", request.priority);
   if (request.timeout.count() > 0) order.number("timeout", request.timeout.count());
   order.end_object();
 }
