@@ -98,7 +98,7 @@ _INT64_MAX = 2**63 - 1
 
 
 def is_bytes(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "OSU"
+    return dtype.kind in "OSUT"
 
 
 def is_free(size: int | str) -> bool:
@@ -261,8 +261,6 @@ def _tensor(place: str, spec: TensorSpec, batching: bool) -> _Json:
         )
     result: _Json = {"name": spec.name, "data_type": _data_type(place, spec.dtype)}
     result["dims"] = dims[1:] if batching else dims
-    if not result["dims"]:
-        result.update(dims=[1], reshape={"shape": []})
     if spec.optional:
         result["optional"] = True
     return result

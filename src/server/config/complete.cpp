@@ -130,6 +130,10 @@ bool is_compiled(const Config& config) {
 
 bool is_python(const Config& config) { return config->backend() == kPython.backend; }
 
+bool is_exported(const Config& config) {
+  return is_python(config) && config->parameters().contains("shared-memory-socket");
+}
+
 bool is_partial(const Config& config) {
   return config->input().empty() || config->output().empty();
 }

@@ -19,6 +19,8 @@ void complete_backend(Config& config, const std::filesystem::path& version_folde
 /// Whether the backend is one whose models are executables.
 bool is_compiled(const Config& config);
 bool is_python(const Config& config);
+/// Whether the model stands for a function that another process has bound, and schedules.
+bool is_exported(const Config& config);
 
 /// Whether the inputs or the outputs are left out.
 bool is_partial(const Config& config);

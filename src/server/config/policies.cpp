@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "server/config/complete.h"
 #include "server/config/model_files.h"
 
 namespace ingot::server {
@@ -175,7 +176,8 @@ BatchPolicy batch_policy(const Config& config, bool may_join) {
   } else if (may_join) {
     policy.max_batch_size = config->max_batch_size();
     policy.preferred_sizes = std::move(sizes);
-    policy.max_delay = to_duration(given.max_queue_delay_microseconds());
+    // The binding process waits, and a request must not do so twice.
+    if (!is_exported(config)) policy.max_delay = to_duration(given.max_queue_delay_microseconds());
   }
   policy.preserve_ordering = given.preserve_ordering();
   policy.default_queue =

@@ -28,10 +28,11 @@ void check_dims(const Config& config, const std::string& field, const Dims& dims
   }
 }
 
-void check_tensor(const Config& config, const std::string& field, const auto& tensor) {
+void check_tensor(const Config& config, const std::string& field, const auto& tensor,
+                  bool own_shapes) {
   if (tensor.name().empty()) config.fail(field + ".name", "is missing");
   dtype_of(config, field, tensor.data_type());
-  if (tensor.dims().empty()) {
+  if (tensor.dims().empty() && !own_shapes) {
     config.fail(field + ".dims", "is missing. For a scalar, write dims: 1 reshape {{ shape: [] }}");
   }
   check_dims(config, field + ".dims", tensor.dims());
@@ -45,10 +46,11 @@ void check_tensor(const Config& config, const std::string& field, const auto& te
   }
 }
 
-void check_tensors(const Config& config, std::string_view list, const auto& tensors) {
+void check_tensors(const Config& config, std::string_view list, const auto& tensors,
+                   bool own_shapes) {
   std::set<std::string_view> names;
   for (int i = 0; i < tensors.size(); ++i) {
-    check_tensor(config, element_of(list, i), tensors[i]);
+    check_tensor(config, element_of(list, i), tensors[i], own_shapes);
     if (!names.insert(tensors[i].name()).second) {
       config.fail(element_of(list, i) + ".name", "repeats '{}'", tensors[i].name());
     }
@@ -116,10 +118,10 @@ void check_ensemble(const Config& config) {
 
 }  // namespace
 
-void validate(const Config& config) {
+void validate(const Config& config, bool own_shapes) {
   if (config->max_batch_size() < 0) config.fail("max_batch_size", "must be 0 or more");
-  check_tensors(config, "input", config->input());
-  check_tensors(config, "output", config->output());
+  check_tensors(config, "input", config->input(), own_shapes);
+  check_tensors(config, "output", config->output(), own_shapes);
   for (int i = 0; i < config->input_size(); ++i) check_format(config, i);
   check_batch_tensors(config);
   check_ensemble(config);

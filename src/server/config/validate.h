@@ -5,6 +5,7 @@
 namespace ingot::server {
 
 /// Throws if the configuration contradicts itself. Schedulers are checked as they become policies.
-void validate(const Config& config);
+/// A model that a program binds or adds has `own_shapes`, so unlike Triton's its dims may be empty.
+void validate(const Config& config, bool own_shapes = false);
 
 }  // namespace ingot::server

@@ -53,13 +53,14 @@ std::optional<Config> read_config(const ModelFolder& folder, const LoaderOptions
 
 /// Gives a configuration its model's name, and checks what needs no file. `named` says how the
 /// model came by that name.
-void check_config(Config& config, const std::string& name, std::string_view named) {
+void check_config(Config& config, const std::string& name, std::string_view named,
+                  bool own_shapes) {
   if (!config->name().empty() && config->name() != name) {
     config.fail("name", "is '{}', but {} '{}'. Make them equal, or leave it out", config->name(),
                 named, name);
   }
   config.edit().set_name(name);
-  validate(config);
+  validate(config, own_shapes);
   check_support(config);
 }
 
@@ -445,7 +446,7 @@ Models load_folder(const ModelFolder& folder, const LoadContext& context) {
          folder.path.string());
   }
   Config config = std::move(given).value_or(empty_config(folder.name));
-  check_config(config, folder.name, "the model's folder is");
+  check_config(config, folder.name, "the model's folder is", /*own_shapes=*/is_exported(config));
 
   const std::vector<std::int64_t> versions = versions_to_serve(config, folder.path);
   Models models(versions.size());
@@ -465,7 +466,7 @@ std::shared_ptr<const Model> load_added(const AddedModel& added, const LoadConte
   Config config = added.config_json
                       ? parse_config_json(*added.config_json, fmt::format("model '{}'", added.name))
                       : empty_config(added.name);
-  check_config(config, added.name, "the model is added as");
+  check_config(config, added.name, "the model is added as", /*own_shapes=*/true);
   VersionLoader loader(std::move(config), {}, added.version, context);
   if (const auto* executable = std::get_if<Executable>(&added.source)) {
     return std::move(loader).adopt(*executable,
