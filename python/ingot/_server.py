@@ -26,7 +26,7 @@ from ingot._workspace import Workspace
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ingot import _calls, _export, _functions, _native_server
+    from ingot import _calls, _export, _functions, _native_server, _warm_up
 
 # How long requests get after Ctrl-C and at exit, unless `exit_timeout_secs` is given.
 _BRIEF_GRACE = 2.0
@@ -39,8 +39,8 @@ _servers: weakref.WeakSet[Server] = weakref.WeakSet()
 @functools.cache
 def _load_modules() -> None:
     """They bring in gRPC and asyncio, which `import ingot` does without."""
-    global _calls, _export, _functions, _native_server
-    from ingot import _calls, _export, _functions, _native_server
+    global _calls, _export, _functions, _native_server, _warm_up
+    from ingot import _calls, _export, _functions, _native_server, _warm_up
 
     # After the imports, so that it runs before whatever they do at exit.
     atexit.register(_stop_all)
@@ -83,6 +83,7 @@ class Server:
         self._bound: dict[tuple[str, int], _context.BoundModel] = {}
         # Also those that are still warming up.
         self._models: weakref.WeakSet[_context.BoundModel] = weakref.WeakSet()
+        self._warm_up_data = _warm_up.WarmUpData()
         self._exporter: _export.Exporter | None = None
         self._exporter_lock = threading.RLock()
         self._fatal: BaseException | None = None
@@ -204,6 +205,7 @@ class Server:
             _callables(function),
         )
         text = config_json(name, model.config, model.inputs, model.outputs, len(model.callables))
+        text = self._warm_up_data.stage(text)
         self._models.add(model)
         _context.attach(model)
         try:
@@ -236,11 +238,14 @@ class Server:
             dims: As for `compile`, over the server's `dim`.
             options: As for `compile`, over the server's `option`.
         """
+        text = None
+        if config is not None:
+            text = self._warm_up_data.stage(partial_config_json(name, _config(config)))
         with _log_flushed():
             self._native.add(
                 _calls.text("name", name),
                 _integer("version", version),
-                None if config is None else partial_config_json(name, _config(config)),
+                text,
                 model if isinstance(model, _native.Executable) else _compile._model(model),
                 {key: _integer(f"dims[{key!r}]", size) for key, size in _items("dims", dims)},
                 {key: _switch(value) for key, value in _items("options", options)},

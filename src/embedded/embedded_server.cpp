@@ -17,7 +17,6 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "embedded/run.h"
-#include "server/config/text.h"
 
 namespace ingot {
 namespace {
@@ -73,11 +72,6 @@ void default_to_information(cli::ServeCall& call) {
     }
   }
 }
-
-struct ModelConfig {
-  std::string json;
-  std::string message;
-};
 
 }  // namespace
 
@@ -160,9 +154,9 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     });
   }
 
-  [[nodiscard]] ModelConfig config(std::string_view name, std::string_view version) const {
+  [[nodiscard]] std::string config(std::string_view name, std::string_view version) const {
     require_own_process();
-    if (std::optional<ModelConfig> config = added_config(name, version)) return *config;
+    if (std::optional<std::string> config = added_config(name, version)) return *config;
     const std::shared_lock use(run_mutex_);
     if (!alive_ || !run_) {
       fail(Code::kNotFound,
@@ -170,7 +164,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
            version.empty() ? "" : " of version ", version);
     }
     const auto model = run_->server().repository().find(name, version);
-    return {model->config_json, model->config_message};
+    return model->config_json;
   }
 
   server::CancellationToken call(server::Call call, const server::Origin& origin,
@@ -228,7 +222,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     set_interruption({});
   }
 
-  [[nodiscard]] std::optional<ModelConfig> added_config(std::string_view name,
+  [[nodiscard]] std::optional<std::string> added_config(std::string_view name,
                                                         std::string_view version) const {
     const std::lock_guard lock(mutex_);
     const auto model = configs_.find(name);
@@ -275,7 +269,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     const auto served = server.repository().find(model.name, std::to_string(model.version));
     models_.push_back(std::move(model));
     const std::lock_guard lock(mutex_);
-    configs_[served->name][served->version] = {served->config_json, served->config_message};
+    configs_[served->name][served->version] = served->config_json;
   }
 
   void start_now() {
@@ -332,7 +326,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
   /// By kProtocols, or 0. A forked child reads them too.
   std::array<std::atomic<int>, std::size(kProtocols)> ports_ = {};
   /// Of `models_`, which so need not be loaded to be described.
-  std::map<std::string, std::map<std::int64_t, ModelConfig>, std::less<>> configs_;
+  std::map<std::string, std::map<std::int64_t, std::string>, std::less<>> configs_;
 
   /// Shared by those who use the run without `turn_`.
   mutable std::shared_mutex run_mutex_;
@@ -379,11 +373,7 @@ std::future<void> EmbeddedServer::add_repository(const fs::path& folder,
 }
 
 std::string EmbeddedServer::config_json(std::string_view name, std::string_view version) const {
-  return state_->config(name, version).json;
-}
-
-std::string EmbeddedServer::config_text(std::string_view name, std::string_view version) const {
-  return server::config_to_text(state_->config(name, version).message);
+  return state_->config(name, version);
 }
 
 server::CancellationToken EmbeddedServer::call(server::Call call, const server::Origin& origin,

@@ -50,9 +50,8 @@ class EmbeddedServer {
   [[nodiscard]] std::future<void> add_repository(const std::filesystem::path& folder,
                                                  std::stop_token interruption = {});
 
-  /// As Triton's JSON, and as config.pbtxt. An empty version means the highest.
+  /// As Triton's JSON. An empty version means the highest.
   [[nodiscard]] std::string config_json(std::string_view name, std::string_view version) const;
-  [[nodiscard]] std::string config_text(std::string_view name, std::string_view version) const;
 
   /// As start_call(). The answer is an error unless the server is alive, or a model is calling.
   server::CancellationToken call(server::Call call, const server::Origin& origin,

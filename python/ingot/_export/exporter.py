@@ -60,7 +60,7 @@ class Exporter:
                 raise InvalidArgument(f"cannot export to '{folder}': {error}") from error
 
     def close(self) -> None:
-        """Passes on the answers that are there, fails the other requests and removes the sockets."""
+        """Passes on the answers that have come, fails the other requests, removes the sockets."""
         with self._lock:
             self._closer()
 

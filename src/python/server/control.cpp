@@ -10,6 +10,7 @@
 #include "python/server/bindings.h"
 #include "python/server/functions.h"
 #include "python/text.h"
+#include "server/config/text.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -120,13 +121,9 @@ void bind_control(nb::module_& module) {
           [](const Server& self, std::string_view name, nb::handle version) {
             return to_str(self.config_json(name, version_text(version)));
           },
-          "name"_a, "version"_a.none())
-      .def(
-          "config_text",
-          [](const Server& self, std::string_view name, nb::handle version) {
-            return to_str(self.config_text(name, version_text(version)));
-          },
           "name"_a, "version"_a.none());
+
+  module.def("config_text", server::config_to_text, "json"_a);
 }
 
 }  // namespace ingot::python

@@ -74,7 +74,8 @@ fs::path resolve_file(const Config& config, const std::string& field, const fs::
                       const std::string& subfolder, const std::string& name) {
   const fs::path relative = (fs::path(subfolder) / name).lexically_normal();
   if (name.empty() || name.find('\0') != std::string::npos) config.fail(field, "is no file name");
-  if (relative.is_absolute() || *relative.begin() == "..") {
+  // A model without a folder comes from the program that holds the server, and not from a client.
+  if (!model_folder.empty() && (relative.is_absolute() || *relative.begin() == "..")) {
     config.fail(field, "is '{}', which is outside the model's folder", name);
   }
   return model_folder / relative;

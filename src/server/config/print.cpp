@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
+#include "server/config/parse.h"
 #include "server/config/schema.h"
 #include "server/config/text.h"
 
@@ -99,9 +100,9 @@ std::string config_to_json(const std::string& serialised) {
   return to_json(*message).dump();
 }
 
-std::string config_to_text(const std::string& serialised) {
+std::string config_to_text(const std::string& json) {
   const auto message = new_reflective_config();
-  message->ParseFromString(serialised);
+  message->ParseFromString(serialise(*parse_config_json(json, "the configuration")));
   pb::TextFormat::Printer printer;
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);

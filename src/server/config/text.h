@@ -4,7 +4,7 @@
 
 namespace ingot::server {
 
-/// Model::config_message as the text of a config.pbtxt.
-std::string config_to_text(const std::string& serialised);
+/// A configuration in Triton's JSON as the text of a config.pbtxt.
+std::string config_to_text(const std::string& json);
 
 }  // namespace ingot::server
