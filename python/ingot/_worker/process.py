@@ -13,8 +13,6 @@ from .session import set_process_session
 from .worker import Worker
 
 _MAIN_SOCKET = 3
-# Seconds for `atexit` functions and the model's threads, once `finalize` has returned.
-_EXIT_LIMIT = 5
 # A terminal or a service manager sends these to the server too, which then finishes its requests.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -41,14 +39,11 @@ def main() -> None:
     os.register_at_fork(after_in_child=leave_server)
     if not worker.serve():
         _die()
-    # The sockets close with the process, so the server waits for what Python does at exit.
-    sock.detach()
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_EXIT_LIMIT)
+    # The server now gives `atexit` functions and the model's threads a few seconds.
+    set_process_session(None)
+    sock.shutdown(socket.SHUT_WR)
 
 
 def _die() -> NoReturn:
-    """The server has gone, so nobody else would end this process and its children."""
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)
+    """The server has gone, so there is nobody to finish anything for."""
     os._exit(1)
