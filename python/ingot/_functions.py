@@ -6,6 +6,7 @@ its function on two threads at once.
 """
 
 import asyncio
+import dataclasses
 import functools
 import inspect
 import logging
@@ -29,10 +30,27 @@ _logger = logging.getLogger("ingot")
 _CLEAN_UP_SECONDS = 2.0
 
 
-def make_instances(
-    model: BoundModel, on_fatal: Callable[[BaseException], None]
-) -> list[Callable[[int], "Runner"]]:
-    """For each of the model's callables, what makes its Runner whenever the server starts."""
+@dataclasses.dataclass(frozen=True)
+class Instance:
+    """One callable of a model. It gets a new Runner whenever the server starts."""
+
+    model: BoundModel
+    function: Callable[..., Any]
+    on_fatal: Callable[[BaseException], None]
+
+    @property
+    def max_calls(self) -> int:
+        """How many may be under way. Further requests stay in the model's queue."""
+        # ingot.pytriton marks its functions so, as PyTriton overlaps only decoupled calls.
+        takes_turns = getattr(self.function, "_ingot_takes_turns", None) is True
+        return 1 if takes_turns and not self.model.config.decoupled else 1024
+
+    def start(self, alarm: int) -> "Runner":
+        """The eventfd `alarm` is raised when a call may no longer be wanted."""
+        return Runner(self, alarm)
+
+
+def make_instances(model: BoundModel, on_fatal: Callable[[BaseException], None]) -> list[Instance]:
     if not model.callables:
         raise InvalidArgument(f"model '{model.name}': the list of functions is empty")
     for function in model.callables:
@@ -41,26 +59,20 @@ def make_instances(
                 f"model '{model.name}': expected a function or a list of functions, "
                 f"got a {type(function).__name__}"
             )
-    return [functools.partial(Runner, model, function, on_fatal) for function in model.callables]
+    return [Instance(model, function, on_fatal) for function in model.callables]
 
 
 class Runner:
-    """One instance of a model. `alarm` turns readable when a call may no longer be wanted."""
+    """An instance at work. Its thread calls it with one batch at a time."""
 
-    def __init__(
-        self,
-        model: BoundModel,
-        function: Callable[..., Any],
-        on_fatal: Callable[[BaseException], None],
-        alarm: int,
-    ) -> None:
-        self._name = model.name
-        self._decoupled = model.config.decoupled
-        self._function = function
-        self._on_fatal = on_fatal
+    def __init__(self, instance: Instance, alarm: int) -> None:
+        self._name = instance.model.name
+        self._decoupled = instance.model.config.decoupled
+        self._function = instance.function
+        self._on_fatal = instance.on_fatal
         self._alarm = alarm
         self._context = Context()
-        self._context.run(running.set, model)
+        self._context.run(running.set, instance.model)
         self._loop: EventLoop | None = None
         self._tasks: dict[_FunctionCall, asyncio.Task[None]] = {}
         # The calls that have been told to end. Cancelling one again would cut its clean-up short.

@@ -69,6 +69,7 @@ def _with_pytriton_requests(function: _Function) -> _Function:
     def call(requests: list[ingot.Request]) -> Any:
         return function([convert(request) for request in requests])
 
+    vars(call)["_ingot_takes_turns"] = True
     return call
 
 

@@ -23,7 +23,8 @@ namespace ingot::python {
 /// nothing that could ask for the GIL happens under it.
 class CallList {
  public:
-  CallList() : alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  explicit CallList(std::size_t capacity)
+      : capacity_(capacity), alarm_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (alarm_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
   }
   CallList(const CallList&) = delete;
@@ -62,7 +63,7 @@ class CallList {
 
   [[nodiscard]] bool is_full() const {
     const std::lock_guard lock(mutex_);
-    return executions_.size() >= kMaxCalls;
+    return executions_.size() >= capacity_;
   }
 
   /// While the event loop is too busy to begin the latest call, requests are better off in the
@@ -70,7 +71,7 @@ class CallList {
   void wait_for_room(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, patience, [&] { return interrupted_ || latest_has_begun_; });
-    changed_.wait(lock, [&] { return interrupted_ || executions_.size() < kMaxCalls; });
+    changed_.wait(lock, [&] { return interrupted_ || executions_.size() < capacity_; });
   }
 
   /// The event loop's thread, in the graph of who waits for whom.
@@ -93,10 +94,7 @@ class CallList {
   }
 
  private:
-  /// The most calls that one instance's event loop has under way. Further batches stay in the
-  /// queue.
-  static constexpr std::size_t kMaxCalls = 1024;
-
+  const std::size_t capacity_;
   const int alarm_;
   const std::shared_ptr<server::Wait> loop_wait_ = server::make_thread_wait();
   std::atomic<std::thread::id> loop_thread_;

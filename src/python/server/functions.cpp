@@ -107,7 +107,8 @@ class FunctionBackend final : public server::Backend {
   FunctionBackend(nb::handle instance, const server::BackendSetup& setup, server::OutputCheck check)
       : signature_(std::make_shared<Signature>(setup, check)),
         seat_(setup.hosting->seat),
-        runner_(share(instance(calls_->alarm()))) {}
+        calls_(std::make_shared<CallList>(nb::cast<std::size_t>(instance.attr("max_calls")))),
+        runner_(share(instance.attr("start")(calls_->alarm()))) {}
 
   FunctionBackend(const FunctionBackend&) = delete;
   FunctionBackend& operator=(const FunctionBackend&) = delete;
@@ -194,7 +195,7 @@ class FunctionBackend final : public server::Backend {
 
   const std::shared_ptr<const Signature> signature_;
   const std::shared_ptr<server::Seat> seat_;
-  const std::shared_ptr<CallList> calls_ = std::make_shared<CallList>();
+  const std::shared_ptr<CallList> calls_;
   /// An ingot._functions.Runner.
   SharedObject runner_;
   bool may_use_loop_ = true;
