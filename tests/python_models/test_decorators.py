@@ -583,3 +583,19 @@ def test_the_running_model_decides():
         for name, expected in {"a": 1, "b": 1, "outer": 3}.items():
             assert flat([server.infer(name, request([1]))], f"of_{name}") == [[expected]]
         assert names(shared) == ["of_b"]
+
+
+def test_served_streams_of_different_lengths():
+    @ingot.batch
+    @ingot.group_by_values("k")
+    @ingot.first_value("k")
+    async def count(x, k):
+        for step in range(k):
+            yield [x + step]
+
+    with ingot.Server(http_port=0, allow_grpc=False, allow_metrics=False) as server:
+        # Only a full batch runs.
+        batcher = ingot.DynamicBatcher(max_queue_delay_microseconds=3600e6)
+        bind(count, server=server, max_batch_size=2, batcher=batcher, decoupled=True)
+        streams = [server.infer_stream("m", request([10 * k], [k]), timeout=60) for k in (1, 3)]
+        assert [flat(stream) for stream in streams] == [[[10]], [[30], [31], [32]]]

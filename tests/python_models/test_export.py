@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import gc
 import json
 import queue
 import re
@@ -138,6 +139,15 @@ def test_a_socket_in_use_is_not_taken_over(tmp_path):
         assert (tmp_path / "ipc_proxy_backend_a").is_socket()
 
 
+def test_a_server_that_is_collected_stops_listening(tmp_path):
+    server = binder(workspace=tmp_path)
+    server.bind("a", times(1), inputs=X, outputs=Y)
+    server.export_repository(tmp_path / "models")
+    del server
+    gc.collect()
+    assert not (tmp_path / "ipc_proxy_backend_a").exists()
+
+
 class Gate:
     """Holds its calls until it is opened, and notes the requests of each."""
 
@@ -190,6 +200,10 @@ def bound(tmp_path_factory):
         server.bind("inspect", inspect_request, inputs=text, outputs=text + facts)
         server.bind("fail", fail, inputs=X, outputs=Y)
         server.bind("gate", gate, inputs=X, outputs=Y, config=ingot.ModelConfig(batcher=priorities))
+        patient = ingot.ModelConfig(max_batch_size=2, batcher=ingot.DynamicBatcher(3600e6))
+        server.bind(
+            "pairs", ingot.batch(lambda x: [x + x.sum()]), inputs=X, outputs=Y, config=patient
+        )
         config = ingot.ModelConfig(max_batch_size=1, decoupled=True)
         server.bind("count", count, inputs=X, outputs=Y, config=config)
         server.export_repository(folder / "models")
@@ -264,6 +278,13 @@ def test_requests_share_the_binding_processes_queue(bound, server):
             bound.gate.opened.set()
         assert [result.result() for result in results] == [0, 1, 2, 3]
     assert [[r["x"].item() for r in call] for call in bound.gate.calls] == [[0], [3, 1, 2]]
+
+
+def test_only_the_binding_process_waits_for_a_batch_to_fill(bound, server):
+    with GRPC.connect(server) as client, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        remote = pool.submit(client.infer, "pairs", GRPC.inputs(x=ONE), client_timeout=PATIENCE)
+        assert bound.server.infer("pairs", {"x": 10 * ONE}, timeout=PATIENCE)["y"].item() == 21
+        assert remote.result().as_numpy("y").item() == 12
 
 
 @contextlib.contextmanager
@@ -357,10 +378,10 @@ def test_the_binding_process_comes_and_goes(tmp_path):
     def infer(value):
         return client.infer("m", GRPC.inputs(x=value * ONE)).as_numpy("x").item()
 
-    def expect_unavailable(call):
+    def expect_failure(call, code="UNAVAILABLE"):
         with pytest.raises(InferenceServerException) as raised:
             call()
-        assert raised.value.status() == "StatusCode.UNAVAILABLE"
+        assert raised.value.status() == f"StatusCode.{code}"
         wait_until(lambda: not client.is_model_ready("m"))
 
     with contextlib.ExitStack() as stack:
@@ -368,7 +389,7 @@ def test_the_binding_process_comes_and_goes(tmp_path):
         first = stack.enter_context(program(10))
         server = stack.enter_context(serving.serve("--model-repository", tmp_path / "models"))
         client = stack.enter_context(GRPC.connect(server))
-        expect_unavailable(lambda: infer(1))
+        expect_failure(lambda: infer(1))
         start(first)
         assert infer(1) == 11
 
@@ -376,14 +397,14 @@ def test_the_binding_process_comes_and_goes(tmp_path):
         open_request = pool.submit(infer, 0)
         assert first.stdout.readline() == "running\n"
         first.kill()
-        expect_unavailable(lambda: open_request.result(PATIENCE))
+        expect_failure(lambda: open_request.result(PATIENCE), "INTERNAL")
 
         second = stack.enter_context(program(20))
         start(second)
         assert infer(1) == 21
         second.terminate()
         assert second.wait(PATIENCE) == 0
-        expect_unavailable(lambda: infer(1))
+        expect_failure(lambda: infer(1))
         assert not (tmp_path / "ipc_proxy_backend_m").exists()
 
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx.parser
 import pytest
 from google.protobuf import json_format
 from tritonclient.grpc import model_config_pb2
@@ -198,3 +199,18 @@ def test_warm_up(tmp_path):
     assert all(word.isalpha() for word in last["words"].flat)
     assert last["batch"].tolist() == [[1, 2]] * 3
     assert last["row"].tolist() == [["é".encode()]] * 3
+
+
+def test_a_compiled_model_takes_the_same_configuration(server):
+    text = """
+        <ir_version: 10, opset_import: ["": 21]>
+        g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }
+    """
+    model = onnx.parser.parse_model(text)
+    server.add("small", model, config=warming(4, random_data=True))
+    server.add("whole", model, config=ModelConfig(batching=False))
+    rows = {"x": np.ones((5, 4), np.float32)}
+    with pytest.raises(ingot.InvalidArgument, match="4"):
+        server.infer("small", rows)
+    assert server.infer("whole", rows)["y"].sum() == -20
+    assert [server.model_config(name)["max_batch_size"] for name in ("small", "whole")] == [4, 0]

@@ -57,8 +57,6 @@ def write_model(folder: Path, model: ModelFiles) -> None:
     files = {_CONFIG: _SIGNATURE + model.config_text.encode(), **model.markers}
     # A server passes over a name that starts with a dot.
     draft = folder.with_name(f".ingot-export-{secrets.token_hex(8)}")
-    if folder.exists():
-        draft = folder / draft.name
     try:
         for path, content in files.items():
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
