@@ -251,6 +251,46 @@ TEST_F(Ensembles, CheckAStepThatWasReloaded) {
   EXPECT_THAT(error_with(changed), HasSubstr("expected FP32 [-1, 1], got INT32 [2, 1]"));
 }
 
+TEST_F(Ensembles, NameTheStepThatReturnedAWrongOutput) {
+  load({step("a", "in", "t"), step("b", "t", "out")});
+  const auto error_after = [&](const Tensors& from_a, const Tensors& from_b = {}) {
+    const PendingAnswer answer(request(0));
+    a->take().respond({.outputs = from_a});
+    if (b->waiting() > 0) b->take().respond({.outputs = from_b});
+    EXPECT_EQ(answer.code(), Code::kInternal);
+    return answer.error();
+  };
+  EXPECT_THAT(error_after({}), HasSubstr("step 1 (model 'a') did not return its output 'out'"));
+  EXPECT_THAT(error_after({int_row({1})}, Tensors(1)),
+              HasSubstr("step 2 (model 'b') did not return its output 'out'"));
+  EXPECT_THAT(error_after({Tensor(DType::kFloat64, {1, 1})}),
+              HasSubstr("step 1 (model 'a') returned its output 'out' as FP64 [1, 1], but declares "
+                        "it as INT32 [-1, 1]"));
+  EXPECT_THAT(error_after({int_row({1})}, {int_row({1, 2})}),
+              HasSubstr("step 2 (model 'b') returned its output 'out' as INT32 [1, 2]"));
+}
+
+TEST_F(Ensembles, LetAStepLeaveOutWhatIsOptionalToTheNext) {
+  Model lenient = signature("b");
+  lenient.inputs[0].optional = true;
+  b = hold(lenient);
+  load({step("a", "in", "t"), step("b", "t", "out")});
+  const PendingAnswer answer(request(0));
+  a->take().respond({.outputs = Tensors(1)});
+  b->take().respond(output(7));
+  EXPECT_THAT(answer.values(), ElementsAre(7));
+}
+
+TEST_F(Ensembles, AreAsReadyAsTheirSteps) {
+  load({step("a", "in", "t"), step("b", "t", "out")});
+  const auto scheduler = repository.find("e", "")->scheduler;
+  EXPECT_EQ(scheduler->unready_reason(), "");
+  b->unready = "its worker died";
+  EXPECT_EQ(scheduler->unready_reason(), "step 2 (model 'b') is not ready: its worker died");
+  repository.publish("a", {});
+  EXPECT_THAT(scheduler->unready_reason(), StartsWith("step 1 (model 'a') is not ready"));
+}
+
 TEST_F(Ensembles, SayWhatIsWrongAtLoad) {
   Model odd = signature("floats");
   odd.inputs[0].dtype = DType::kFloat32;

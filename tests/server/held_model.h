@@ -17,6 +17,7 @@ namespace ingot::server {
 struct HeldJobs final : Scheduler {
   void enqueue(Job job) override { jobs.push_back(std::move(job)); }
   [[nodiscard]] std::size_t waiting() const override { return jobs.size(); }
+  [[nodiscard]] std::string unready_reason() const override { return unready; }
   void abandon(const SequenceId& id) override { abandoned.push_back(id); }
 
   /// The oldest, or one that came `later`.
@@ -30,6 +31,7 @@ struct HeldJobs final : Scheduler {
 
   std::list<Job> jobs;
   std::vector<SequenceId> abandoned;
+  std::string unready;
 };
 
 inline Tensor int_row(const std::vector<std::int32_t>& values) {

@@ -69,6 +69,13 @@ class Building : public testing::Test, protected EmptyService {
   }
 };
 
+TEST_F(Building, OwnsTheInputsUnlessOneIsLent) {
+  EXPECT_TRUE(finish(begin()).request.owns_inputs);
+  RequestBuilder builder = begin();
+  builder.lend_input(builder.declare_input("flags", "BOOL", {0}, {}), Tensor(DType::kBool, {0}));
+  EXPECT_FALSE(finish(std::move(builder)).request.owns_inputs);
+}
+
 TEST_F(Building, NeedsOnlyTheRequiredInputs) {
   const Request request = finish(begin()).request;
   EXPECT_THAT(request.inputs,

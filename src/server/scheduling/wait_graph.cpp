@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -79,28 +81,21 @@ class CycleSearch {
   explicit CycleSearch(const Wait& request) : request_(request) {}
 
   /// The models from the request's own round to that again, if it cannot end.
-  std::optional<std::vector<std::string_view>> find() && {
+  std::optional<std::vector<std::string_view>> find() {
     // A pass takes what it has met before to be stuck, and a later proof may show that it is not.
     for (std::size_t proofs = 0;; proofs = can_end_.size()) {
       met_.clear();
       if (can_end(request_)) return {};
-      if (can_end_.size() == proofs) return std::move(cycle_);
-      cycle_.clear();
+      if (can_end_.size() == proofs) return shortest_cycle();
     }
   }
 
  private:
   bool can_end(const Wait& wait) {
     if ((wait.queued_for == nullptr && wait.needs.empty()) || can_end_.contains(&wait)) return true;
-    if (!wait.model.empty()) path_.push_back(wait.model);
-    const bool is_new = met_.insert(&wait).second;
-    if (!is_new && &wait == &request_ && (cycle_.empty() || path_.size() < cycle_.size())) {
-      cycle_ = path_;
-    }
-    const bool ends = is_new && can_go_on(wait);
-    if (!wait.model.empty()) path_.pop_back();
-    if (ends) can_end_.insert(&wait);
-    return ends;
+    if (!met_.insert(&wait).second || !can_go_on(wait)) return false;
+    can_end_.insert(&wait);
+    return true;
   }
 
   bool can_go_on(const Wait& wait) {
@@ -112,11 +107,31 @@ class CycleSearch {
     });
   }
 
+  /// Among those that the last pass met, which are all stuck.
+  [[nodiscard]] std::vector<std::string_view> shortest_cycle() const {
+    std::unordered_map<const Wait*, const Wait*> reached_from;
+    for (std::deque<const Wait*> line = {&request_}; !line.empty(); line.pop_front()) {
+      const Wait* wait = line.front();
+      const auto reach = [&](const Wait* next) {
+        if (met_.contains(next) && reached_from.emplace(next, wait).second) line.push_back(next);
+      };
+      std::ranges::for_each(wait->needs, reach);
+      if (wait->queued_for == nullptr) continue;
+      for (const std::shared_ptr<Seat>& seat : *wait->queued_for) reach(seat->batch.get());
+    }
+    std::vector<std::string_view> models = {request_.model};
+    const Wait* wait = &request_;
+    do {
+      wait = reached_from.at(wait);
+      if (!wait->model.empty()) models.push_back(wait->model);
+    } while (wait != &request_);
+    std::ranges::reverse(models);
+    return models;
+  }
+
   const Wait& request_;
   std::unordered_set<const Wait*> can_end_;
   std::unordered_set<const Wait*> met_;
-  std::vector<std::string_view> path_;
-  std::vector<std::string_view> cycle_;
 };
 
 class CycleCheck final : public SchedulerFront {
