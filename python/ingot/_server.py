@@ -81,6 +81,7 @@ class Server:
         self._brief_grace = _BRIEF_GRACE if timeout is None else float(*_values("", timeout))
         self._process = os.getpid()
         self._bound: dict[tuple[str, int], _context.BoundModel] = {}
+        self._instances: list[object] = []
         # Also those that are still warming up.
         self._models: weakref.WeakSet[_context.BoundModel] = weakref.WeakSet()
         self._warm_up_data = _warm_up.WarmUpData()
@@ -109,7 +110,7 @@ class Server:
         if not self.is_alive():
             self._fatal = None
             self._abandoned = False
-        with _log_flushed():
+        with self._change():
             self._native.start()
 
     def stop(self) -> None:
@@ -211,8 +212,11 @@ class Server:
         try:
             on_fatal = functools.partial(_stop_for_error, weakref.ref(self))
             instances = _functions.make_instances(model, on_fatal)
-            with _log_flushed():
-                self._native.bind(name, model.version, text, instances, bool(strict))
+            with self._change():
+                # The collector sees no native reference, and a function may refer to its server.
+                proxies = list(map(weakref.proxy, instances))
+                self._native.bind(name, model.version, text, proxies, bool(strict))
+                self._instances += instances
                 self._bound[name, model.version] = model
         except BaseException:
             _context.detach(model)
@@ -241,7 +245,7 @@ class Server:
         text = None
         if config is not None:
             text = self._warm_up_data.stage(partial_config_json(name, _config(config)))
-        with _log_flushed():
+        with self._change():
             self._native.add(
                 _calls.text("name", name),
                 _integer("version", version),
@@ -253,7 +257,7 @@ class Server:
 
     def add_repository(self, folder: str | os.PathLike[str]) -> None:
         """Serves a repository in Triton's layout. Its models load once the server is started."""
-        with _log_flushed():
+        with self._change():
             self._native.add_repository(_path("folder", folder))
 
     def export_repository(self, folder: str | os.PathLike[str]) -> None:
@@ -334,6 +338,20 @@ class Server:
             if self._exporter is None:
                 self._exporter = _export.Exporter(self)
             return self._exporter
+
+    @contextlib.contextmanager
+    def _change(self) -> Iterator[None]:
+        """Changes take turns, so one that a warm-up made would wait for the warm-up."""
+        model = _context.running.get()
+        if model is not None and model in self._models and model.config.model_warmup:
+            bound = self._bound.get((model.name, model.version)) is model
+            if not (bound and self.is_alive()):
+                raise Error(
+                    f"model '{model.name}' cannot change the server while it warms up or stops",
+                    "unavailable",
+                )
+        with _log_flushed():
+            yield
 
     def _start_unless_stopped(self) -> None:
         try:

@@ -16,7 +16,6 @@
 #include "cli/serve/startup.h"
 #include "core/fail.h"
 #include "core/log.h"
-#include "embedded/run.h"
 
 namespace ingot {
 namespace {
@@ -73,6 +72,16 @@ void default_to_information(cli::ServeCall& call) {
   }
 }
 
+/// Whether a call is on behalf of a request, which may still be finishing or only warming up.
+bool is_nested(const server::Origin& origin) {
+  return origin.seat != nullptr || !origin.cancellations.empty();
+}
+
+server::ServerOptions without_addresses(server::ServerOptions options) {
+  options.http = options.grpc = options.metrics = std::nullopt;
+  return options;
+}
+
 }  // namespace
 
 class EmbeddedServer::State : public std::enable_shared_from_this<State> {
@@ -83,7 +92,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     if (loader.python.interpreter.empty()) loader.python.interpreter = python;
     loader.compile_settings.progress = [this](std::string_view, double) { check_interruption(); };
     default_to_information(flags_);
-    cli::set_up_log(flags_);
+    in_background([this] { cli::set_up_log(flags_); }).get();
   }
 
   /// A child of fork() has none of the threads, and the locks may be held for ever.
@@ -148,7 +157,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     return in_background([self = shared_from_this(), whole = fs::absolute(folder),
                           interruption = std::move(interruption)] {
       self->change(interruption, [&] {
-        self->loaded().server().manager().add_repository(whole);
+        self->loaded().manager().add_repository(whole);
         self->folders_.push_back(whole);
       });
     });
@@ -163,8 +172,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
            "no model '{}'{}{} has been added, and a repository's load when the server starts", name,
            version.empty() ? "" : " of version ", version);
     }
-    const auto model = run_->server().repository().find(name, version);
-    return model->config_json;
+    return run_->repository().find(name, version)->config_json;
   }
 
   server::CancellationToken call(server::Call call, const server::Origin& origin,
@@ -175,7 +183,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     }
     if (alive_ || is_nested(origin)) {
       const std::shared_lock use(run_mutex_);
-      if (run_) return run_->call(std::move(call), origin, std::move(sink));
+      if (run_) return start_call(run_->service(), std::move(call), origin, std::move(sink));
     }
     sink({.error = Error(Code::kUnavailable, "the server is not running: start it first")});
     return {};
@@ -236,17 +244,17 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
 
   // The rest need `turn_`.
 
-  std::unique_ptr<Run> exchange_run(std::unique_ptr<Run> run) {
+  std::unique_ptr<server::Server> exchange_run(std::unique_ptr<server::Server> run) {
     const std::lock_guard lock(run_mutex_);
     return std::exchange(run_, std::move(run));
   }
 
   /// The run, which has every model that was added.
-  Run& loaded() {
+  server::Server& loaded() {
     if (run_) return *run_;
-    exchange_run(std::make_unique<Run>(flags_.server));
+    exchange_run(std::make_unique<server::Server>(without_addresses(flags_.server)));
     try {
-      server::ModelManager& manager = run_->server().manager();
+      server::ModelManager& manager = run_->manager();
       for (const server::AddedModel& model : models_) manager.add(model);
       for (const fs::path& folder : folders_) manager.add_repository(folder);
     } catch (...) {
@@ -264,7 +272,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
   void add_now(NewModel given) {
     server::AddedModel model = prepare(std::move(given), flags_.server.models.loader);
     check_interruption();
-    server::Server& server = loaded().server();
+    server::Server& server = loaded();
     server.manager().add(model);
     const auto served = server.repository().find(model.name, std::to_string(model.version));
     models_.push_back(std::move(model));
@@ -274,7 +282,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
 
   void start_now() {
     if (alive_) return;
-    server::Server& server = loaded().server();
+    server::Server& server = loaded();
     try {
       server.take_addresses(flags_.server);
       server.manager().start();
@@ -330,7 +338,8 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
 
   /// Shared by those who use the run without `turn_`.
   mutable std::shared_mutex run_mutex_;
-  std::unique_ptr<Run> run_;
+  /// From the loading of the first model to the stop. It takes its addresses at the start.
+  std::unique_ptr<server::Server> run_;
 };
 
 EmbeddedServer::EmbeddedServer(const cli::Keywords& keywords, const fs::path& python)

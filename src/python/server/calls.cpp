@@ -85,15 +85,14 @@ void start(AnswerQueue* self, EmbeddedServer& server, std::string name, nb::hand
            nb::handle version, std::vector<std::string> outputs, nb::handle parameters,
            std::optional<double> timeout, std::string id, bool streams, const Doorbell* bell,
            std::uint64_t ticket) {
-  server::Call call{
-      .model = std::move(name),
-      .version = version_text(version),
-      .id = std::move(id),
-      .inputs = to_inputs(inputs),
-      .outputs = std::move(outputs),
-      .parameters = parameters.is_none() ? server::Parameters() : to_parameters(parameters),
-      .time_limit = to_time_limit(timeout),
-      .streams = streams};
+  server::Call call{.model = std::move(name),
+                    .version = version_text(version),
+                    .id = std::move(id),
+                    .inputs = to_inputs(inputs),
+                    .outputs = std::move(outputs),
+                    .parameters = to_parameters(parameters),
+                    .time_limit = to_time_limit(timeout),
+                    .streams = streams};
   const server::Origin origin = current_origin(/*blocks=*/bell == nullptr);
   const ReleasedGil released;
   new (self) AnswerQueue(server, std::move(call), origin,
