@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ingot import _compile, _context, _native
 from ingot._compile import _integer, _items, _path, _switch, _wrong
 from ingot._errors import Error, InvalidArgument
@@ -140,7 +142,7 @@ class Server:
         briefly = True
         try:
             with _stop_signals_caught(on_signal):
-                if self._fatal is None:
+                if not self.is_alive() and self._fatal is None:
                     self._start_unless_stopped()
                 stopped = self._native.stopped()
                 while not signals and main.is_alive() and not stopped.wait(0.1):
@@ -470,8 +472,8 @@ def _values(key: str, given: object) -> list[bytes]:
 def _value(key: str, value: object) -> bytes:
     if isinstance(value, str | bytes | os.PathLike):
         return os.fsencode(value)
-    if key != "access_token" and isinstance(value, numbers.Real):
-        return _switch(value).encode()
+    if key != "access_token" and isinstance(value, numbers.Real | np.bool_):
+        return str(value).lower().encode()
     expected = "a string" if key == "access_token" else "a string, a number, a bool or a path"
     raise InvalidArgument(f"{key}: expected {expected}, got a {type(value).__name__}")
 

@@ -4,6 +4,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+from ingot._errors import Error
+
 
 class Workspace:
     """A server's private folder, made on first use."""
@@ -18,7 +20,10 @@ class Workspace:
     def path(self) -> Path:
         with self._lock:
             if self._path is None:
-                self._path = self._make()
+                try:
+                    self._path = self._make()
+                except OSError as error:
+                    raise Error(f"cannot make the workspace: {error}", "unavailable") from error
             return self._path
 
     def _make(self) -> Path:

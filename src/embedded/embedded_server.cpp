@@ -169,7 +169,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     const std::shared_lock use(run_mutex_);
     if (!alive_ || !run_) {
       fail(Code::kNotFound,
-           "no model '{}'{}{} has been added, and a repository's load when the server starts", name,
+           "no model '{}'{}{} has been added. Start the server if it is in a repository", name,
            version.empty() ? "" : " of version ", version);
     }
     return run_->repository().find(name, version)->config_json;
