@@ -167,9 +167,11 @@ void Results::claim() {
   }
   // Whoever holds one view can reach all of the memory.
   std::unordered_set<PyObject*> reachable_roots;
-  for (const auto& [object, count] : explained) {
-    if (Py_REFCNT(object) != count || !is_accountable(object)) {
-      reachable_roots.insert(root_of(object));
+  for (const Loan& loan : loans_) {
+    for (PyObject* object = loan.array; object != nullptr; object = base_of(object)) {
+      if (Py_REFCNT(object) != explained[object] || !is_accountable(object)) {
+        reachable_roots.insert(root_of(object));
+      }
     }
   }
   for (Loan& loan : loans_) {

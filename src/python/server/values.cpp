@@ -35,7 +35,7 @@ nb::object to_bytes_array(const Tensor& tensor) {
   // Each starts as null.
   auto* element = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
   for (const std::string_view text : tensor.elements<std::string_view>()) {
-    *element++ = checked(PyBytes_FromStringAndSize(text.data(), std::ssize(text))).release().ptr();
+    *element++ = nb::bytes(text.data(), text.size()).release().ptr();
   }
   return array;
 }
