@@ -154,6 +154,7 @@ class Worker:
         if order["type"] != "execute":
             return False
         session = self.session
+        session.verbose = "verbose" in order
         batch = Batch(session, order, payload)
         if session.decoupled:
             decoupled_batch.set(batch)

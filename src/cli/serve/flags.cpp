@@ -237,7 +237,9 @@ class Flags {
         "Require a whole configuration of every model in a repository");
     number("--max-batch-size", models.loader.max_batch_size, 0, INT32_MAX,
            "The most rows in a batch, unless a configuration says; 0 switches batching off");
-    repeated("--backend-config", "SETTING", "default-max-batch-size=N is --max-batch-size",
+    repeated("--backend-config", "SETTING",
+             "default-max-batch-size=N is --max-batch-size. For model.py files: "
+             "python,interpreter=PATH and python,{execute,start,finalize}-timeout-seconds=N",
              [this](const std::string& setting) { apply_backend_config(setting, call_); });
     repeated("--cache-config", "SETTING", "local,size=BYTES makes a response cache",
              [this](const std::string& setting) { apply_cache_config(setting, call_); });

@@ -89,7 +89,10 @@ std::optional<std::string> Link::start(Frame order, milliseconds limit,
     if (Clock::now() >= deadline) give_up(past_limit(limit, "while it started"));
     step(std::min(deadline, Clock::now() + kInterruptionInterval));
   }
-  if (!started_) throw Error(Code::kUnavailable, unready_reason());
+  if (!started_) {
+    fail(Code::kUnavailable, "{}{}", unready_reason(),
+         process_ ? ". What it printed is in the server's standard error" : "");
+  }
   if (started_->error) throw Error(*started_->error);
   return started_->config;
 }
@@ -228,6 +231,9 @@ void Link::end() {
   }
   ended_ = true;
   wake_watcher();
+  // Twice, to give back all that is free: the workers that it called may map its segments for long.
+  loans_->arena()->trim();
+  loans_->arena()->trim();
 }
 
 std::string Link::await_cause() {

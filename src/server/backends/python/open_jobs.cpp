@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/log.h"
 #include "server/backends/named_outputs.h"
 #include "server/model.h"
 #include "server/observability/statistics.h"
@@ -24,6 +25,8 @@ std::optional<Frame> OpenJobs::begin(std::span<Job> jobs) {
                                                .origin = origin_of(jobs),
                                                .times = {.start = start},
                                                .statistics = jobs[0].request().model->statistics});
+    // The log's settings may change while a worker runs.
+    if (log::is_on(log::Level::kDebug)) order.value("verbose", true);
     order.number("batch", batch->number).begin_array("requests");
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       write_request(order, batch->number + i, jobs[i].request());
