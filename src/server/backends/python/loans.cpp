@@ -56,7 +56,7 @@ std::vector<NamedTensor> Loans::take(std::vector<TensorPlace> places,
   std::vector<NamedTensor> tensors;
   tensors.reserve(places.size());
   for (TensorPlace& place : places) {
-    Tensor tensor = take(place, payload);
+    Tensor tensor = take_one(place, payload);
     tensors.push_back({.name = std::move(place.name), .tensor = std::move(tensor)});
   }
   return tensors;
@@ -86,7 +86,7 @@ void Loans::lend(Frame& frame, Loan loan) {
   loans_.emplace(number, std::move(loan));
 }
 
-Tensor Loans::take(TensorPlace& place, std::span<const std::byte> payload) {
+Tensor Loans::take_one(TensorPlace& place, std::span<const std::byte> payload) {
   const TensorSpec spec{.name = place.name, .dtype = place.dtype};
   if (place.block == 0) {
     if (place.offset > payload.size() || place.size > payload.size() - place.offset) {

@@ -46,7 +46,7 @@ class Loans {
   void put_block(Frame& frame, std::string_view name, const Tensor& tensor, std::size_t size,
                  std::shared_ptr<Block> block);
   void lend(Frame& frame, Loan loan);
-  Tensor take(TensorPlace& place, std::span<const std::byte> payload);
+  Tensor take_one(TensorPlace& place, std::span<const std::byte> payload);
 
   const std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
   std::mutex mutex_;
