@@ -15,7 +15,11 @@ void set_up_log(const ServeCall& call) {
 void require_all_models(const server::Server& server, std::string_view cure) {
   std::vector<std::string> failures;
   for (const server::ModelStatus& status : server.manager().index(/*only_ready=*/false)) {
-    if (status.state == "UNAVAILABLE") failures.push_back(status.name);
+    // A Python model may be served without being ready, or have unloaded another.
+    if (status.state == "UNAVAILABLE" && status.reason != "unloaded" &&
+        server.repository().versions(status.name).empty()) {
+      failures.push_back(status.name);
+    }
   }
   if (!failures.empty()) {
     fail(Code::kInvalidArgument, "failed to load '{}'{}", fmt::join(failures, "', '"), cure);
