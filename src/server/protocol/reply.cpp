@@ -23,6 +23,12 @@ void treat(const Request& request, std::span<const ReplyPlan::Treatment> treatme
     if (output.position >= treatments.size()) break;
     const auto& [classes, place] = treatments[output.position];
     if (classes > 0) {
+      if (output.tensor.dtype() == DType::kBytes) {
+        fail(Code::kInternal,
+             "model '{}' returned output '{}' as BYTES, which cannot be classified: return it in "
+             "the type that is declared",
+             model.name, output.name);
+      }
       output.tensor = classify(output.tensor, model.max_batch_size > 0, classes,
                                labels_of(model, request.outputs[output.position]));
     }

@@ -24,6 +24,7 @@ class Deployment {
   Deployment(const LoaderOptions& options, Repository& repository, Executor& executor,
              const ResponseCache* cache, Hosts* hosts, LifeCycles& life_cycles);
 
+  [[nodiscard]] bool is_loading(const std::string& name) const;
   /// Whether add() could not give a model of that name its first version.
   [[nodiscard]] bool is_taken(const Listing& listing, const std::string& name) const;
   /// If it throws, nothing has changed. `announced` is whether to log it as a client's load is.
@@ -99,8 +100,7 @@ class Deployment {
 
   [[nodiscard]] std::set<std::string> without_fixed(std::set<std::string> names) const;
   [[nodiscard]] bool is_served(const std::string& name) const;
-  [[nodiscard]] bool is_loading(const std::string& name) const;
-  /// For a model that is.
+  /// The error for a model that is_loading().
   [[nodiscard]] std::string already_loading(const std::string& name) const;
   [[nodiscard]] const Recipe* recipe_of(const std::string& name) const;
   [[nodiscard]] StepGraph step_graph() const;

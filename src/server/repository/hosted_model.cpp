@@ -23,7 +23,7 @@ struct Guest {
 
 std::function<void()> interruption_check(const LoaderOptions& options) {
   return [&progress = options.compile_settings.progress] {
-    if (progress) progress("load", 0);
+    if (progress) progress(kHostedStage, 0);
   };
 }
 

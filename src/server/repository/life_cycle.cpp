@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "server/scheduling/scheduler.h"
 
 namespace ingot::server {
 namespace {
@@ -96,17 +95,9 @@ std::vector<ModelStatus> LifeCycles::lines(const Listing& listing) const {
     if (entry.versions.empty()) {
       lines.push_back({name, "", state_of(entry.phase, /*in_use=*/false), entry.reason});
     }
-    for (const auto& [number, weak] : entry.versions) {
-      const std::shared_ptr<const Model> model = weak.lock();
-      ModelStatus line{name, std::to_string(number), state_of(entry.phase, model != nullptr),
-                       entry.reason};
-      if (model && is_served(entry.phase)) {
-        if (std::string reason = model->scheduler->unready_reason(); !reason.empty()) {
-          line.state = "UNAVAILABLE";
-          line.reason = std::move(reason);
-        }
-      }
-      lines.push_back(std::move(line));
+    for (const auto& [number, model] : entry.versions) {
+      lines.push_back(
+          {name, std::to_string(number), state_of(entry.phase, !model.expired()), entry.reason});
     }
   }
   return lines;

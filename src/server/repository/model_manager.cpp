@@ -30,13 +30,13 @@ constexpr std::size_t kMaxWaitingBytes = std::size_t{1} << 30;
 /// A client's request to load or unload a model.
 struct Order {
   enum class Kind : std::uint8_t { kLoad, kUnload, kUnloadWithSteps };
+  enum class Asker : std::uint8_t { kClient, kBatch, kWarmUp };
 
   Kind kind;
   std::string name;
   ModelOverrides overrides;
   ModelManager::Done done;
-  /// It comes from a warm-up, so the load in progress cannot end without it.
-  bool holds_up_load = false;
+  Asker asker = Asker::kClient;
 };
 
 Error stopping_error() { return {Code::kUnavailable, "the server is stopping"}; }
@@ -100,6 +100,18 @@ Look look_at(const Listing& listing) {
   return look;
 }
 
+/// A version may be served, and have no instance that is ready.
+void note_unreadiness(ModelStatus& line, const Repository& repository) {
+  if (line.state != "READY") return;
+  for (const std::shared_ptr<const Model>& model : repository.versions(line.name)) {
+    if (std::to_string(model->version) != line.version) continue;
+    if (std::string reason = model->scheduler->unready_reason(); !reason.empty()) {
+      line.state = "UNAVAILABLE";
+      line.reason = std::move(reason);
+    }
+  }
+}
+
 /// Gives the system the memory of the models that have gone, which malloc would keep.
 void release_free_memory() {
 #ifdef __GLIBC__
@@ -123,7 +135,7 @@ class ModelManager::State {
     progress = [this, outer = progress](std::string_view stage, double fraction) {
       if (stopping_) throw Error(Code::kCancelled, stopping_error().what());
       if (outer) outer(stage, fraction);
-      if (loads_here()) carry_out_what_holds_up_the_load();
+      if (stage == kHostedStage && loads_here()) carry_out_orders_of_batches();
     };
   }
 
@@ -139,8 +151,7 @@ class ModelManager::State {
     deployment_.add(listing, {.name = name, .source = executable}, started_);
   }
 
-  void add(AddedModel&& given) {
-    const AddedModel model = std::move(given);
+  void add(const AddedModel& model) {
     check_model_name(model.name);
     if (model.version < 0) {
       fail(Code::kInvalidArgument, "model '{}': the version is {}, and cannot be negative",
@@ -220,7 +231,11 @@ class ModelManager::State {
     carry_out(std::move(order));
   }
 
-  [[nodiscard]] std::vector<ModelStatus> index() const { return life_cycles_.lines(list()); }
+  [[nodiscard]] std::vector<ModelStatus> index() const {
+    std::vector<ModelStatus> lines = life_cycles_.lines(list());
+    for (ModelStatus& line : lines) note_unreadiness(line, repository_);
+    return lines;
+  }
 
   [[nodiscard]] bool all_ready() const {
     return started_ && life_cycles_.all_required_are_served() &&
@@ -248,10 +263,9 @@ class ModelManager::State {
   };
 
   [[nodiscard]] bool loads_here() const { return loading_thread_ == std::this_thread::get_id(); }
-  [[nodiscard]] bool warms_up_here() const { return hosts_ != nullptr && hosts_->warm_up_here(); }
 
   [[nodiscard]] Turn turn_to_add() {
-    if (warms_up_here()) {
+    if (hosts_ != nullptr && hosts_->warm_up_here()) {
       fail(Code::kInvalidArgument,
            "a model cannot add others during its warm-up: add them before it, or afterwards");
     }
@@ -300,21 +314,24 @@ class ModelManager::State {
 
   /// Leaves `order` as it is if it throws.
   void queue(Order& order) {
-    order.holds_up_load = warms_up_here();
+    if (hosts_ != nullptr && hosts_->own_this_thread()) {
+      order.asker = hosts_->warm_up_here() ? Order::Asker::kWarmUp : Order::Asker::kBatch;
+    }
     {
       const std::lock_guard lock(mutex_);
       require_room_for(order);
-      orders_.insert(order.holds_up_load ? orders_.begin() : orders_.end(), std::move(order));
+      orders_.push_back(std::move(order));
     }
     wake_.notify_all();
   }
 
-  /// Needs the turn, or an order could be in the hands of a thread that waits for it.
-  std::optional<Order> take_order(bool only_if_it_holds_up_load) {
+  /// Needs the turn, or an order could be in the hands of a thread that waits for that.
+  std::optional<Order> take_order(const std::function<bool(const Order&)>& is_wanted) {
     const std::lock_guard lock(mutex_);
-    if (orders_.empty() || (only_if_it_holds_up_load && !orders_.front().holds_up_load)) return {};
-    Order order = std::move(orders_.front());
-    orders_.pop_front();
+    const auto found = std::ranges::find_if(orders_, is_wanted);
+    if (found == orders_.end()) return {};
+    Order order = std::move(*found);
+    orders_.erase(found);
     return order;
   }
 
@@ -328,12 +345,18 @@ class ModelManager::State {
   void take_orders_until_stopped() {
     while (wait_for_order()) {
       const Turn turn(*this);
-      if (std::optional<Order> order = take_order(false)) carry_out(std::move(*order));
+      if (auto order = take_order([](const Order&) { return true; })) carry_out(std::move(*order));
     }
   }
 
-  void carry_out_what_holds_up_the_load() {
-    while (std::optional<Order> order = take_order(true)) carry_out(std::move(*order));
+  /// The code that a load waits for may itself wait for a batch that has given an order. One that
+  /// concerns the very model can only wait, unless it is that model's own, and so an error.
+  void carry_out_orders_of_batches() {
+    const auto cannot_wait = [&](const Order& order) {
+      return order.asker == Order::Asker::kWarmUp ||
+             (order.asker == Order::Asker::kBatch && !deployment_.is_loading(order.name));
+    };
+    while (std::optional<Order> order = take_order(cannot_wait)) carry_out(std::move(*order));
   }
 
   void carry_out(Order order) {
@@ -424,7 +447,7 @@ void ModelManager::add(const std::string& name, const Executable& executable) {
   state_->add(name, executable);
 }
 
-void ModelManager::add(AddedModel model) { state_->add(std::move(model)); }
+void ModelManager::add(AddedModel model) { state_->add(AddedModel(std::move(model))); }
 
 void ModelManager::add_repository(const fs::path& folder) { state_->add_repository(folder); }
 

@@ -18,8 +18,9 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval(10);
 constexpr const char* kStopping = "the server is stopping";
 
+thread_local const Host* own_host = nullptr;
 thread_local std::size_t own_instance = 0;
-thread_local const Host* rehearsing_host = nullptr;
+thread_local bool rehearsing = false;
 
 }  // namespace
 
@@ -65,9 +66,9 @@ void Host::rehearse(std::size_t index, std::span<Job> batch,
                                std::move_iterator(batch.end()))]() mutable {
         std::vector<Job> taken = std::move(jobs);
         if (closed_) return;
-        rehearsing_host = this;
+        rehearsing = true;
         backend(index)->execute(taken, thread_share());
-        rehearsing_host = nullptr;
+        rehearsing = false;
       });
   const std::future<void> done = task->get_future();
   {
@@ -83,7 +84,9 @@ void Host::rehearse(std::size_t index, std::span<Job> batch,
   }
 }
 
-bool Host::rehearses_here() const { return rehearsing_host == this; }
+bool Host::rehearses_here() const { return owns_this_thread() && rehearsing; }
+
+bool Host::owns_this_thread() const { return own_host == this; }
 
 std::shared_ptr<Backend> Host::backend_of(std::shared_ptr<Host> host,
                                           std::optional<std::size_t> index) {
@@ -156,6 +159,7 @@ void Host::join(Clock::time_point batch_deadline, Clock::time_point deadline,
 
 void Host::work(std::size_t index) {
   let_the_waker_go_on();
+  own_host = this;
   own_instance = index;
   while (const std::function<void()> task = next_task(index)) task();
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 #include "server/scheduling/executor.h"
@@ -12,6 +13,9 @@ namespace ingot::server {
 
 class Host;
 struct Service;
+
+/// What a load tells CompileSettings::progress while it waits for users' code.
+constexpr std::string_view kHostedStage = "running the model's code";
 
 /// Every Host of one server, for as long as it has threads. Thread-safe.
 class Hosts {
@@ -26,6 +30,7 @@ class Hosts {
 
   /// Whether a load is waiting for this thread to finish a warm-up.
   [[nodiscard]] bool warm_up_here() const;
+  [[nodiscard]] bool own_this_thread() const;
   [[nodiscard]] bool any_is_busy() const;
   /// The others are left to end in good order.
   void interrupt_busy();
