@@ -101,6 +101,7 @@ ingot_test(server LINK ingot_server SOURCES
   ensemble_test.cpp http_test.cpp identity_backend_test.cpp mixed_load_test.cpp
   model_manager_test.cpp repository_rules_test.cpp repository_test.cpp request_builder_test.cpp
   response_cache_test.cpp routes_test.cpp sequence_batcher_test.cpp statistics_test.cpp
+  added_models_test.cpp hosting_test.cpp
   call_test.cpp custom_metrics_test.cpp named_outputs_test.cpp output_memory_test.cpp
   wait_graph_test.cpp workers_test.cpp
   worker_frames_test.cpp worker_memory_test.cpp)

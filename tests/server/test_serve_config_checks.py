@@ -143,7 +143,7 @@ REFUSED = {
     ),
     # Backends and files.
     "tensorrt": Case('platform: "tensorrt_plan"', "backend is 'tensorrt', which Ingot does not"),
-    "python": Case(None, "backend is 'python'", files={"1/model.py": b""}),
+    "python": Case(None, "must define a class named TritonPythonModel", files={"1/model.py": b""}),
     "platform": Case('platform: "onnx"', "pbtxt:1:1: platform is 'onnx'"),
     "pair": Case('platform: "tensorrt_plan" backend: "onnxruntime"', "does not go with"),
     "no_file": Case(None, "has neither model.onnx nor model.ingot"),
