@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import json
 import queue
+import re
 import shutil
 import socket
 import threading
@@ -269,6 +270,17 @@ def test_memory_that_the_model_lets_go_is_used_again(grpc):
     assert warm > 0 and shared_after(50) < warm + 100e6
 
 
+def test_an_idle_worker_gives_back_what_the_model_lets_go(grpc):
+    def resident_kilobytes():
+        return int(re.search(r"RssShmem:\s*(\d+)", status.read_text())[1])
+
+    status = Path(f"/proc/{said(run(grpc, 'process'))}/status")
+    run(grpc, "keep", x=np.zeros(4 << 20, np.int32))
+    assert resident_kilobytes() >= 16 << 10
+    run(grpc, "forget_later")
+    wait_until(lambda: resident_kilobytes() < 16 << 10)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_model_may_use_multiprocessing(grpc, method):
     assert said(run(grpc, "with_children", method=method)) is True
@@ -297,6 +309,7 @@ def test_an_errors_code_is_the_status(grpc, code, status):
     ("model", "case", "message"),
     [
         ("plain", "raises", r"(?s)ValueError: bad . luck.*model\.py.*raises"),
+        ("plain", "raises_at_length", "ValueError: xxx"),
         ("plain", "exits", "SystemExit: 3"),
         ("plain", "too_many", "2 responses for 1 requests"),
         ("plain", "no_list", "must return a list"),

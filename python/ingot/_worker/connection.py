@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from .errors import TritonModelException
+from .errors import TritonModelException, abridged
 from .frames import FrameReader, Message, pack_frame
 from .shared_memory import Loan
 from .transfer import Payload, read_tensors
@@ -72,7 +72,7 @@ class Connection:
             pass
 
     def log(self, level: str, text: str) -> None:
-        self.tell({"type": "log", "level": level, "message": text})
+        self.tell({"type": "log", "level": level, "message": abridged(text)})
 
     def post(
         self, query: Message, receive: Callable[[Message], object], payload: Payload | None = None

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
+_LONGEST_MESSAGE = 32 * 1024
+
 
 class TritonModelException(Exception):
     """What this module raises, and what a model may raise to fail all of its requests."""
@@ -66,11 +68,19 @@ _NAMES = {code: name for name, code in _CODES.items()} | {
 
 
 def write_error(error: TritonError) -> dict[str, str]:
-    return {"code": _NAMES[error._code], "message": error._message}
+    return {"code": _NAMES[error._code], "message": abridged(error._message)}
 
 
 def read_error(fields: dict[str, str]) -> TritonError:
     return TritonError(fields.get("message", ""), _CODES[fields["code"]])
+
+
+def abridged(text: str) -> str:
+    """A message may quote a large input, once for each request, and a frame has a limit."""
+    if len(text) <= _LONGEST_MESSAGE:
+        return text
+    kept = _LONGEST_MESSAGE // 2
+    return f"{text[:kept]}[... {len(text) - 2 * kept} characters ...]{text[-kept:]}"
 
 
 def expect(value: Any, kind: type[_T], what: str) -> _T:

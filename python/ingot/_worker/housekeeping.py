@@ -22,7 +22,9 @@ class Housekeeping:
     """Sends the connection's deferred messages, and calls each of `chores` about once a second."""
 
     def __init__(self, session: Session, collects_garbage: bool) -> None:
-        self.chores: list[Callable[[], None]] = [self._find_dropped] if collects_garbage else []
+        self.chores: list[Callable[[], None]] = [self._release_blocks]
+        if collects_garbage:
+            self.chores.append(self._find_dropped)
         self._session = session
         self._next_collection = 0.0
         threading.Thread(target=self._run, name="ingot-housekeeping", daemon=True).start()
@@ -43,6 +45,11 @@ class Housekeeping:
                 for chore in self.chores:
                     chore()
                 due = time.monotonic() + _PERIOD
+
+    def _release_blocks(self) -> None:
+        """Releases go with the next frame, so an idle worker sends one that says nothing else."""
+        if self._session.connection.released:
+            self._session.connection.tell({"type": "taken", "count": 0})
 
     def _find_dropped(self) -> None:
         """Python collects only as it allocates, so a client of an idle worker would hang."""

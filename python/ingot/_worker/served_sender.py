@@ -3,7 +3,7 @@ from __future__ import annotations
 import threading
 import time
 
-from .errors import TritonModelException, write_error
+from .errors import TritonError, TritonModelException, write_error
 from .frames import Message
 from .response import InferenceResponse
 from .sender import InferenceResponseSender
@@ -63,7 +63,7 @@ class ServedSender(InferenceResponseSender):
         return message
 
     def failure(self, text: str) -> Message:
-        return {"key": self.key, "final": True, "error": {"code": "internal", "message": text}}
+        return {"key": self.key, "final": True, "error": write_error(TritonError(text))}
 
     def _only_wanted(self, tensors: list[Tensor]) -> list[Tensor]:
         known = self._session.declared_outputs

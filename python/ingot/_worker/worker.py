@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .batch import Batch
 from .connection import Connection
-from .errors import TritonModelException, describe
+from .errors import TritonError, TritonModelException, describe, write_error
 from .frames import Message
 from .housekeeping import Housekeeping
 from .model_config import ModelConfig, using_decoupled_model_transaction_policy
@@ -121,7 +121,7 @@ class Worker:
                 step = "auto_complete_config"
                 started["config"] = self._complete(order["complete"])
         except BaseException as error:
-            started["error"] = {"code": "internal", "message": f"{step} failed: {describe(error)}"}
+            started["error"] = write_error(TritonError(f"{step} failed: {describe(error)}"))
         self._connection.tell(started)
         return self.session.is_serving
 

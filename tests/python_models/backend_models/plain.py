@@ -13,8 +13,6 @@ import triton_python_backend_utils as pb_utils
 
 from .common import FINAL, gives, refusal, run_case, says, x_of
 
-Family = pb_utils.MetricFamily
-
 
 def log_from_child():
     pb_utils.Logger.log_info("from a child")
@@ -90,6 +88,10 @@ class TritonPythonModel:
         kept, self.kept = self.kept, []
         return [says([[int(x.min()), int(x.max())] for x in kept])]
 
+    def forget_later(self, request):
+        threading.Timer(0.2, self.kept.clear).start()
+        return [says(0)]
+
     def resources(self, request):
         shared = 0
         for line in Path("/proc/self/maps").read_text().splitlines():
@@ -108,6 +110,9 @@ class TritonPythonModel:
 
     def raises(self, request):
         raise ValueError("bad \udcff luck")
+
+    def raises_at_length(self, request):
+        raise ValueError("x" * 40_000_000)
 
     def exits(self, request):
         sys.exit(3)
@@ -157,12 +162,13 @@ class TritonPythonModel:
         return [says(0)]
 
     def count(self, request):
+        family = pb_utils.MetricFamily
         families = [
-            Family("plain_total", "A counter.", Family.COUNTER),
-            Family("plain_level", "A gauge.", Family.GAUGE),
-            Family("plain_seconds", "A histogram.", Family.HISTOGRAM),
+            family("plain_total", "A counter.", family.COUNTER),
+            family("plain_level", "A gauge.", family.GAUGE),
+            family("plain_seconds", "A histogram.", family.HISTOGRAM),
         ]
-        counter, gauge = (family.Metric({"by": "me"}) for family in families[:2])
+        counter, gauge = (each.Metric({"by": "me"}) for each in families[:2])
         histogram = families[2].Metric(buckets=[1, 2])
         self.metrics = [counter, gauge, histogram, *families]
         for _ in range(1000):
@@ -170,7 +176,7 @@ class TritonPythonModel:
         gauge.set(7)
         gauge.increment(-2)
         histogram.observe(1.5)
-        clash = refusal(lambda: Family("plain_total", "A counter.", Family.GAUGE))
+        clash = refusal(lambda: family("plain_total", "A counter.", family.GAUGE))
         return [says([counter.value(), gauge.value(), clash])]
 
     def drop_metrics(self, request):
