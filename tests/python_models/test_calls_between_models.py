@@ -68,6 +68,9 @@ class BoundRelay:
             return [self.arrive(request)]
         return [await self.server.infer_async(**call)]
 
+    async def blocking(self, requests):
+        return self.plain(requests)
+
     def next_call(self, request):
         own, *rest = json.loads(request.parameters["route"])
         if "mark" in own:
@@ -120,12 +123,11 @@ def server(tmp_path_factory):
     write_chain(repository, "double_then_py", "double", "py_other")
     write_chain(repository, "py_then_double", "py_other", "double")
     write_chain(repository, "never_ready", "double", "unready")
-    server = ingot.Server(
-        host="127.0.0.1", http_port=0, grpc_port=0, metrics_port=0, exit_on_error=False
-    )
+    server = ingot.Server(host="127.0.0.1", http_port=0, grpc_port=0, metrics_port=0)
     server.add_repository(repository)
     bind_relay(server, "bound")
     bind_relay(server, "bound_async", method="awaiting")
+    bind_relay(server, "bound_blocking", method="blocking")
     bind_relay(server, "bound_pair", instances=2)
     bind_relay(server, "bound_other")
     bind_relay(server, "bound_other", version=2)
@@ -334,6 +336,8 @@ def test_a_clients_deadline_frees_a_caller_whose_callee_is_busy(client, caller, 
         "py -> py",
         "py_async -> py_async",
         "bound -> bound",
+        "bound_blocking -> bound_blocking",
+        "bound_blocking -> py -> bound_blocking",
         "py -> py_other -> py",
         "bound -> bound_other -> bound",
         "py -> bound -> py_async -> py",

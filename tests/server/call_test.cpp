@@ -136,7 +136,7 @@ TEST_F(Calls, StreamInOrder) {
 TEST_F(Calls, InheritFromTheirBatch) {
   const auto model = repository.find("m", "");
   const Clock::time_point late = Clock::now() + 2h;
-  const auto ignore = [](const Request&, Response) {};
+  const auto ignore = [](const Request&, const Response&) {};
   std::vector<Job> batch;
   batch.emplace_back(Request{.model = model, .id = "first", .deadline = late}, ignore);
   start(call_to("m"), origin_of(batch));
@@ -193,7 +193,8 @@ TEST_F(Calls, KeepNothingOnceAnswered) {
   const auto kept = std::make_shared<std::int32_t>();
   Call call{.model = "m", .inputs = {{"x", {DType::kInt32, {1, 1}, kept.get(), kept}}}};
   call.time_limit = 1h;
-  const CancellationToken token = start_call(service, std::move(call), origin, [kept](Answer) {});
+  const CancellationToken token =
+      start_call(service, std::move(call), origin, [kept](const Answer&) {});
   EXPECT_GT(kept.use_count(), 1);
   held->take().fail(Error(Code::kInternal, "no"));
   EXPECT_EQ(kept.use_count(), 1);

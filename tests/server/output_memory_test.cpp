@@ -47,10 +47,10 @@ TEST(AllocateOutput, IsChecked) {
   const auto no_memory = [](std::size_t, DType dtype, Shape shape) {
     return Tensor(dtype, std::move(shape), nullptr, nullptr);
   };
-  expect_error([](auto...) { return int_row({0}); },
+  expect_error([](const auto&...) { return int_row({0}); },
                "needs int32 [1, 2], but allocate_output gave int32 [1, 1]");
-  expect_error([](auto...) { return Tensor(DType::kInt8, {1, 2}); }, "gave int8 [1, 2]");
-  expect_error([](auto...) -> Tensor { throw Error(Code::kUnavailable, "full"); }, "full");
+  expect_error([](const auto&...) { return Tensor(DType::kInt8, {1, 2}); }, "gave int8 [1, 2]");
+  expect_error([](const auto&...) -> Tensor { throw Error(Code::kUnavailable, "full"); }, "full");
   expect_error(no_memory, "without memory");
   EXPECT_THAT(run_with(no_memory, Tensor(DType::kInt32, {0, 2}))[0].shape(), ElementsAre(0, 2));
 }

@@ -261,7 +261,7 @@ struct Play {
 
 TEST_F(WaitGraph, RefusesExactlyTheCallsAfterWhichTheWorkCouldNotEnd) {
   constexpr int kModels = 3;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
   std::map<bool, int> calls;
   for (int round = 0; round < 100; ++round, clear()) {
