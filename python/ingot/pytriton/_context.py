@@ -10,6 +10,7 @@ from typing import Any
 from ingot._context import BoundModel, layers
 from ingot._model_config import is_free
 from ingot._tensor_spec import TensorSpec as WholeSpec
+from ingot.pytriton.model_config.tensor import Tensor
 from ingot.pytriton.model_config.triton_model_config import (
     DeviceKind,
     ResponseCache,
@@ -97,11 +98,18 @@ def context_of(model: BoundModel) -> TritonContext:
     return _view(model)[1]
 
 
-def share(model: BoundModel, functions: Sequence[Function], entries: Entries) -> None:
-    """Lets the models that share `entries` see each other's configurations, after their own.
+def register(
+    model: BoundModel, functions: Sequence[Function], tensors: Sequence[Tensor], entries: Entries
+) -> None:
+    """Shows the model's callables, and its inputs' and outputs' dtypes, as the program gave them.
 
-    `functions` are the model's callables as the program knows them.
+    The models that share `entries` see each other's configurations, after their own.
     """
-    own = {_key(function): (function, config_of(model)) for function in functions}
+    config = config_of(model)
+    for spec, tensor in zip(
+        [*(config.inputs or ()), *(config.outputs or ())], tensors, strict=True
+    ):
+        spec.dtype = tensor.dtype
+    own = {_key(function): (function, config) for function in functions}
     entries.update(own)
     context_of(model).model_configs._entries.maps = [own, entries]

@@ -5,12 +5,15 @@ import functools
 import logging
 import os
 import re
+import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import ingot
+from ingot._server import _stop_signals_caught
 from ingot.pytriton import _context
 from ingot.pytriton._settings import (
     DEFAULT_PROTECTED_ENDPOINTS,
@@ -21,7 +24,7 @@ from ingot.pytriton._settings import (
     server_flags,
 )
 from ingot.pytriton.client import ModelClient
-from ingot.pytriton.client._connection import network_errors
+from ingot.pytriton.client._connection import ModelState, finish, network_errors
 from ingot.pytriton.client.utils import TritonUrl
 from ingot.pytriton.constants import DEFAULT_TRITON_STARTUP_TIMEOUT_S, TRITON_ACCESS_HEADER
 from ingot.pytriton.exceptions import (
@@ -43,15 +46,19 @@ __all__ = [
     "TritonConfig",
     "TritonLifecyclePolicy",
     "TritonSecurityConfig",
+    "VertextAILifecyclePolicy",
 ]
 
 DefaultTritonLifecyclePolicy = TritonLifecyclePolicy()
+VertextAILifecyclePolicy = TritonLifecyclePolicy(False, True)  # PyTriton's spelling.
 
 _Function = Callable[..., Any]
 _Folder = str | os.PathLike[str]
 _Self = TypeVar("_Self", bound="TritonBase")
 _logger = logging.getLogger("ingot")
 _UNLOAD_TIMEOUT_S = 30.0
+_DRAIN_TIMEOUT_S = 2.0
+_POLL_INTERVAL_S = 0.05
 
 
 def _with_pytriton_requests(function: _Function) -> _Function:
@@ -71,6 +78,11 @@ def _with_pytriton_requests(function: _Function) -> _Function:
 
     vars(call)["_ingot_takes_turns"] = True
     return call
+
+
+def _log_unrecoverable(error: BaseException) -> None:
+    """PyTriton's `serve` returns then, where Ingot's raises."""
+    _logger.error("The server has stopped after an unrecoverable error: %s", error)
 
 
 def _specs(tensors: Sequence[Tensor], config: ModelConfig) -> list[ingot.TensorSpec]:
@@ -138,7 +150,7 @@ class TritonBase:
             config=config,
             strict=strict,
         )
-        _context.share(self._server._bound[key], functions, self._configs)
+        _context.register(self._server._bound[key], functions, [*inputs, *outputs], self._configs)
         self._publish(model_name)
 
     def connect(self) -> None:
@@ -153,7 +165,7 @@ class TritonBase:
         try:
             self._server.serve()
         except PyTritonUnrecoverableError as error:
-            _logger.error("The server has stopped after an unrecoverable error: %s", error)
+            _log_unrecoverable(error)
 
     def stop(self) -> bool:
         """Returns whether it was running."""
@@ -243,10 +255,16 @@ class RemoteTriton(TritonBase):
     def serve(self, monitoring_period_s: float = 10.0) -> None:
         if self._loaded is None:
             self.connect()
+        # Not the inner server's `serve`, which would stop it while its models are still in use.
+        signals: list[int] = []
         try:
-            super().serve(monitoring_period_s)
+            with _stop_signals_caught(signals.append):
+                while not signals and self.is_alive() and threading.main_thread().is_alive():
+                    time.sleep(_POLL_INTERVAL_S)
         finally:
-            self._disconnect()
+            self.__exit__(KeyboardInterrupt if signal.SIGINT in signals else None)
+        if (error := self._server._fatal) is not None:
+            _log_unrecoverable(error)
 
     def is_connected(self) -> bool:
         return self._loaded is not None and self.is_alive()
@@ -265,7 +283,16 @@ class RemoteTriton(TritonBase):
             atexit.unregister(self.stop)
             for name in loaded or ():
                 try:
-                    with self._client(name, init_timeout_s=_UNLOAD_TIMEOUT_S) as client:
-                        client.unload_model()
+                    self._unload(name)
                 except network_errors() as error:
                     _logger.warning("model '%s' could not be unloaded: %s", name, error)
+
+    def _unload(self, name: str) -> None:
+        with self._client(name, init_timeout_s=_UNLOAD_TIMEOUT_S) as client:
+            client.unload_model()
+            # The requests that the other server has accepted are yet to come here.
+            deadline = time.monotonic() + _DRAIN_TIMEOUT_S
+            while finish(client._connection.model_state(name, None)) is ModelState.UNLOADING:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(_POLL_INTERVAL_S)

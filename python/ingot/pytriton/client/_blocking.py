@@ -111,7 +111,8 @@ class DecoupledModelClient(ModelClient):
                 if outputs or not is_final:
                     yield outputs
         finally:
-            client.stop_stream(cancel_requests=True)
+            if not self._is_closed:  # Or `close` may be doing it on another thread.
+                client.stop_stream(cancel_requests=True)
             self._streaming.release()
 
     def _next_result(self, answers: "queue.SimpleQueue[tuple[Any, Exception | None]]") -> Any:

@@ -89,11 +89,13 @@ class Connection:
     async def wait_for_server(self, timeout_s: float, interval_s: float = _POLL_INTERVAL_S) -> None:
         await self._poll("server", time.monotonic() + timeout_s, interval_s, "is_server_ready")
 
-    async def wait_for_model(self, name: str, version: str | None, timeout_s: float) -> None:
+    async def wait_for_model(
+        self, name: str, version: str | None, timeout_s: float, interval_s: float = _POLL_INTERVAL_S
+    ) -> None:
         # Unlike PyTriton, not for the server too, which any other model can keep from being ready.
         what = f"model {name}/{version or '<latest>'}"
         deadline = time.monotonic() + timeout_s
-        await self._poll(what, deadline, _POLL_INTERVAL_S, "is_model_ready", name, version or "")
+        await self._poll(what, deadline, interval_s, "is_model_ready", name, version or "")
 
     async def model_config(
         self, name: str, version: str | None, timeout_s: float

@@ -12,6 +12,15 @@ async def asyncio_wait_for_server_ready(asyncio_client: Any, sleep_time_s: float
     await Connection(asyncio_client).wait_for_server(math.inf, sleep_time_s)
 
 
+async def asyncio_wait_for_model_status_loaded(
+    asyncio_client: Any, model_name: str, sleep_time_s: float, model_version: str | None = None
+) -> None:
+    """Has no timeout, and asks every `sleep_time_s`."""
+    await Connection(asyncio_client).wait_for_model(
+        model_name, model_version, math.inf, sleep_time_s
+    )
+
+
 async def asyncio_wait_for_model_ready(
     asyncio_client: Any, model_name: str, model_version: str | None = None, timeout_s: float = 60.0
 ) -> None:
