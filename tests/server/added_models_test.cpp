@@ -122,7 +122,7 @@ TEST_F(Added, TheConfigurationsTextLoadsAsTheSameModel) {
     return *own.repository().find("plain", "");
   };
   const Model first = load(given);
-  const std::string text = config_to_text(first.config_message);
+  const std::string text = config_to_text(first.config_json);
   EXPECT_THAT(text, HasSubstr("data_type: TYPE_INT32"));
   const UploadedFolder printed{{{"plain/config.pbtxt", text}, {"plain/1/nothing", ""}}};
   EXPECT_EQ(load(printed).config_json, first.config_json);
