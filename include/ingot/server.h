@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -74,6 +75,7 @@ class Server {
 
   /// Checks the options, and takes no port yet.
   explicit Server(const Options& options = {});
+  Server(std::initializer_list<Options::value_type> options) : Server(Options(options)) {}
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   /// Stops the server.

@@ -98,6 +98,9 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
   /// A child of fork() has none of the threads, and the locks may be held for ever.
   [[nodiscard]] bool is_inherited() const { return getpid() != process_; }
 
+  /// Destroying an inherited one would wait for the parent's threads, and shut its sockets.
+  void keep_for_ever() { kept_ = shared_from_this(); }
+
   [[nodiscard]] const cli::ServeCall& flags() const { return flags_; }
 
   std::future<void> start(std::stop_token interruption) {
@@ -317,6 +320,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
   }
 
   const pid_t process_ = getpid();
+  std::shared_ptr<State> kept_;
   cli::ServeCall flags_;
 
   /// Held for the whole of a change, and only by the thread that was made for it.
@@ -347,8 +351,7 @@ EmbeddedServer::EmbeddedServer(const cli::Keywords& keywords, const fs::path& py
 
 EmbeddedServer::~EmbeddedServer() {
   if (state_->is_inherited()) {
-    // Destroying it would wait for the parent's threads, and shut the parent's sockets.
-    [[maybe_unused]] const auto* const kept = new std::shared_ptr(state_);
+    state_->keep_for_ever();
   } else if (state_.use_count() > 1 || state_->has_run()) {
     state_->stop({});
   }

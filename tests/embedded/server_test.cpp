@@ -57,7 +57,7 @@ std::string http_post(int port, const std::string& path, const std::string& body
 }
 
 TEST(Server, ServesAFunctionOverHttpAndAgainAfterAStop) {
-  Server server(Server::Options{{"http_port", "0"}, {"allow_grpc", "false"}});
+  Server server({{"http_port", "0"}, {"allow_grpc", "false"}});
   const auto first_input = [](Batch batch) {
     Results results;
     for (const auto& request : batch)
@@ -86,7 +86,7 @@ TEST(Server, AFunctionCallsACompiledModelButNotItself) {
   Builder builder;
   const std::string x = builder.input("x", DType::kFloat32, {std::int64_t{2}});
   builder.output(builder.op("Add", {x, x}, {}, "y"));
-  Server server(Server::Options{{"http_port", "0"}});
+  Server server({{"http_port", "0"}});
   server.add("twice", compile(builder.model(), {}, {.cache = false}));
   server.start();
   const auto forward = [&](Batch batch) -> Results {
@@ -100,7 +100,7 @@ TEST(Server, AFunctionCallsACompiledModelButNotItself) {
 }
 
 TEST(Server, AWrongResultFailsOnlyItsCall) {
-  Server server(Server::Options{{"http_port", "0"}});
+  Server server({{"http_port", "0"}});
   Server::BindOptions options = kXToY;
   options.strict = true;
   const Server::Function functions[] = {
@@ -123,7 +123,7 @@ TEST(Server, AWrongResultFailsOnlyItsCall) {
 TEST(Server, AFunctionStopsItAndIsGoneWithIt) {
   auto capture = std::make_shared<int>();
   {
-    Server server(Server::Options{{"http_port", "0"}, {"exit_timeout_secs", "9999"}});
+    Server server({{"http_port", "0"}, {"exit_timeout_secs", "9999"}});
     const auto stop = [&server, capture](Batch batch) {
       server.stop();
       return echo(batch);
@@ -139,7 +139,7 @@ TEST(Server, AFunctionStopsItAndIsGoneWithIt) {
 TEST(Server, AStopFailsTheCallOfAFunctionThatIsStuck) {
   std::promise<void> entered;
   std::promise<void> release;
-  Server server(Server::Options{{"http_port", "0"}, {"exit_timeout_secs", "0"}});
+  Server server({{"http_port", "0"}, {"exit_timeout_secs", "0"}});
   const auto stuck = [&entered, released = release.get_future().share()](Batch batch) {
     entered.set_value();
     released.wait();
@@ -161,8 +161,7 @@ TEST(Server, SurvivesALogWhoseReaderHasGone) {
     std::signal(SIGPIPE, SIG_DFL);
     int ends[2];
     if (pipe(ends) != 0 || close(ends[0]) != 0 || dup2(ends[1], STDERR_FILENO) < 0) _exit(2);
-    Server server(
-        Server::Options{{"http_port", "0"}, {"log_verbose", "1"}, {"http_thread_count", "1"}});
+    Server server({{"http_port", "0"}, {"log_verbose", "1"}, {"http_thread_count", "1"}});
     server.bind("f", echo, kXToY);
     server.start();
     y(server, "f");
@@ -173,7 +172,7 @@ TEST(Server, SurvivesALogWhoseReaderHasGone) {
 }
 
 TEST(Server, NamesAWrongOption) {
-  EXPECT_THAT([] { Server(Server::Options{{"http_port", "-1"}}); },
+  EXPECT_THAT([] { Server(Server::Options(1, {"http_port", "-1"})); },
               ThrowsMessage<Error>(HasSubstr("http_port")));
 }
 
