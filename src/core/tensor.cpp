@@ -51,7 +51,7 @@ Tensor Tensor::of_bytes(Shape shape, std::span<const std::string_view> texts) {
   auto* next = reinterpret_cast<char*>(memory.data() + views_size);
   for (const std::string_view text : texts) {
     std::construct_at(view++, next, text.size());
-    next = std::ranges::copy(text, next).out;
+    next = std::copy_n(text.data(), text.size(), next);
   }
   return {DType::kBytes, std::move(shape), memory.data(), memory.data_};
 }

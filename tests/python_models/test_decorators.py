@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+import wrapt
 
 import ingot
 from ingot._errors import BadParameterError, DecoratorError, RowCountError, ValidationError
@@ -393,7 +394,7 @@ def test_a_whole_stack(kind, form, between):
     other = {"nothing": lambda function: function, "wraps": foreign}.get(between)
     if between == "wrapt":
 
-        @pytest.importorskip("wrapt", reason="wrapt is not installed").decorator
+        @wrapt.decorator
         def other(wrapped, instance, args, kwargs):
             assert form == "partial" or all(isinstance(argument, list) for argument in args)
             return wrapped(*args, **kwargs)

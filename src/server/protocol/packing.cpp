@@ -31,7 +31,7 @@ Tensor pack_strings(std::span<const std::string_view> texts) {
   for (const std::string_view text : texts) {
     const auto length = static_cast<Length>(text.size());
     std::memcpy(next, &length, sizeof(length));
-    next = std::ranges::copy(text, next + sizeof(length)).out;
+    next = std::copy_n(text.data(), text.size(), next + sizeof(length));
   }
   return bytes;
 }
@@ -96,7 +96,8 @@ Tensor unpacked(const TensorSpec& input, Shape shape, std::span<const std::byte>
     std::ranges::transform(bytes, tensor.elements<bool>().begin(),
                            [](std::byte byte) { return byte != std::byte{0}; });
   } else {
-    std::ranges::copy(bytes, tensor.data());
+    // Not ranges::copy, which in libstdc++ 12 moves const bytes one at a time.
+    std::copy_n(bytes.data(), bytes.size(), tensor.data());
   }
   return tensor;
 }
