@@ -109,7 +109,7 @@ class Hosted : public testing::Test {
   void destroy_server() { server_.reset(); }
 
   void add(const std::string& more = "", const std::string& name = "m", std::int64_t version = 1,
-           std::shared_ptr<Script> own = nullptr) {
+           const std::shared_ptr<Script>& own = nullptr) {
     const BackendLoader loader = [used = own ? own : script](const BackendSetup& setup) {
       return std::make_shared<ScriptedBackend>(used, *setup.hosting);
     };

@@ -95,6 +95,8 @@ TEST_F(Instances, WithNoneReadyRequestsFailAndReadinessSaysWhy) {
   EXPECT_EQ(get(ask()), "0");
   EXPECT_TRUE(server().service().ready());
   EXPECT_THAT(server().manager().index(true), ElementsAre(FieldsAre("m", "1", "READY", "")));
+  gate->open();
+  EXPECT_EQ(get(std::move(held)), "1");
 }
 
 TEST_F(Instances, ASequenceStartsOnAReadyOneAndEndsWithIt) {
