@@ -198,6 +198,27 @@ def test_group_by_values(values, groups):
     assert seen == groups
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("decorate", "k"),
+    [
+        (ingot.sample, None),
+        (lambda function: ingot.group_by_keys(ingot.batch(function)), [0]),
+        (lambda function: ingot.batch(ingot.group_by_values("x")(function)), None),
+    ],
+    ids=["sample", "group_by_keys", "group_by_values"],
+)
+def test_a_reused_buffer_does_not_mix_callers(kind, decorate, k):
+    result = {"y": np.zeros((1, 1), np.int64)}
+
+    def echo(x, **_):
+        result["y"][:] = x
+        return result
+
+    requests = [request([1]), request([2], k)]
+    assert flat(outcome(decorate(of_kind(kind, echo))(requests))) == [[1], [2]]
+
+
 def test_group_by_values_keeps_the_longer_strings_of_a_later_group():
     function = ingot.group_by_values("k")(lambda k: {"y": np.array([b"a" * n for n in k])})
     assert function(k=np.array([3, 1]))["y"].tolist() == [b"aaa", b"a"]

@@ -20,6 +20,8 @@ from collections.abc import (
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from ingot._context import BoundModel, find, layers, running
 from ingot._errors import ValidationError
 
@@ -60,6 +62,21 @@ def _running(model: BoundModel | None) -> Iterator[None]:
         running.reset(token)
 
 
+def _snapshot(result: Any) -> Any:
+    if isinstance(result, np.ndarray):
+        return result.copy()
+    if isinstance(result, Mapping):
+        return {name: _snapshot(value) for name, value in result.items()}
+    if isinstance(result, list | tuple):
+        return [_snapshot(item) for item in result]
+    return result
+
+
+def _keep(results: list[Any], result: Any, count: int) -> None:
+    """Adds one of `count` results. The next call may overwrite its buffers with another's data."""
+    results.append(result if len(results) + 1 == count else _snapshot(result))
+
+
 def _steps(
     streams: list[Iterator[Any]], finish: Finish, model: BoundModel | None
 ) -> Generator[Any, None, None]:
@@ -68,8 +85,10 @@ def _steps(
             if isinstance(stream, Generator):
                 stack.callback(stream.close)
         while True:
+            results: list[Any] = []
             with _running(model):
-                results = [next(stream, ENDED) for stream in streams]
+                for stream in streams:
+                    _keep(results, next(stream, ENDED), len(streams))
             if all(result is ENDED for result in results):
                 return
             yield finish(results)
@@ -83,18 +102,22 @@ async def _async_steps(
             if isinstance(stream, AsyncGenerator):
                 stack.push_async_callback(stream.aclose)
         while True:
+            results: list[Any] = []
             with _running(model):
-                results = [await anext(stream, ENDED) for stream in streams]
+                for stream in streams:
+                    _keep(results, await anext(stream, ENDED), len(streams))
             if all(result is ENDED for result in results):
                 return
             yield finish(results)
 
 
 async def _awaited(pending: list[Awaitable[Any]], finish: Finish, model: BoundModel | None) -> Any:
+    results: list[Any] = []
     try:
-        # In turn, because an instance never runs twice at once.
+        # In turn, because the function may count on its calls not overlapping.
         with _running(model):
-            results = [await awaitable for awaitable in pending]
+            for awaitable in pending:
+                _keep(results, await awaitable, len(pending))
     finally:
         for awaitable in pending:
             if inspect.iscoroutine(awaitable):
@@ -168,9 +191,9 @@ def wrap(decorator: str, function: Function, plan: Plan) -> Function:
             with _running(model):
                 return run(*args, **kwargs)
         calls, finish = plan(model, args, kwargs)
-        results = []
+        results: list[Any] = []
         for positional, keywords in calls:
-            results.append(call(*positional, **keywords))
+            _keep(results, call(*positional, **keywords), len(calls))
         return _conclude(results, finish, model)
 
     wrapper = _of_same_kind(function, run)
