@@ -241,6 +241,44 @@ def test_bad_settings():
         TritonSecurityConfig(access_token="")
 
 
+def test_a_request_may_exceed_the_limit_of_ingot_serve(host, protocol):
+    model, size = f"count_{protocol.name}", (64 << 20) // 4 + 1
+    host.bind(model, decorators.batch(lambda x: {"y": x[:, -1:]}), *TENSORS)
+    with ModelClient(url_of(host, protocol.name), model) as client:
+        assert client.infer_sample(np.ones(size, np.float32))["y"].tolist() == [1]
+
+
+def test_ingots_flags_come_from_the_argument_or_else_the_environment(monkeypatch):
+    monkeypatch.setenv(
+        "INGOT_PYTRITON_FLAGS", "--http-max-input-size=1000 '--grpc-max-message-size=1000'"
+    )
+    config = TritonConfig(http_port=0)
+    with Triton(config=config, ingot_flags={"grpc_max_message_size": 2000}) as triton:
+        triton.bind("double", times(2), *TENSORS)
+        for scheme, limit in [("http", 1000), ("grpc", 2000)]:
+            with (
+                ModelClient(url_of(triton, scheme), "double") as client,
+                pytest.raises(PyTritonClientInferenceServerError, match=f"limit of {limit} bytes"),
+            ):
+                client.infer_sample(np.ones(1000, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-connections 5", "'--max-connections': expected --FLAG=VALUE"),
+        ("--host='a", "INGOT_PYTRITON_FLAGS: No closing quotation"),
+        ("--http-port=1", "set TritonConfig.http_port"),
+        ("--model-control-mode=poll", "Triton sets it"),
+        ("--max-conections=5", "max_conections"),
+    ],
+)
+def test_bad_flags_of_ingots(monkeypatch, flags, message):
+    monkeypatch.setenv("INGOT_PYTRITON_FLAGS", flags)
+    with pytest.raises(ValueError, match=message):
+        make_triton()
+
+
 def test_it_listens_on_loopback_with_a_random_token(caplog):
     caplog.set_level(logging.INFO, "ingot")
     with make_triton() as triton:

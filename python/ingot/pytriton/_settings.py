@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import secrets
+import shlex
 import typing
 import warnings
 from collections.abc import Mapping
@@ -30,6 +31,11 @@ VALID_TRITON_ENDPOINTS = {
 }
 _VARIABLE = re.compile(r"PYTRITON_TRITON_CONFIG_(?P<field>.+?)(?:_(?P<index>\d+))?")
 _BOOLEANS = dict.fromkeys(["true", "on", "1"], True) | dict.fromkeys(["false", "off", "0"], False)
+_FLAGS_VARIABLE = "INGOT_PYTRITON_FLAGS"
+# PyTriton takes requests of any size. This is all that max_queued_bytes admits by default.
+_LARGEST_REQUEST = dict.fromkeys(["http_max_input_size", "grpc_max_message_size"], 1 << 30)
+# In explicit mode, clients and RemoteTriton can load models.
+_MODEL_CONTROL = {"model_control_mode": "explicit", "load_model": "*"}
 
 
 @dataclass(kw_only=True)
@@ -167,8 +173,39 @@ def _cast(name: str, kind: Any, value: Any) -> Any:
         ) from None
 
 
-def server_flags(config: TritonConfig | None, security: TritonSecurityConfig) -> dict[str, Any]:
-    flags = _without_none(TritonConfig.from_env().to_dict())
+def _flags_from_env() -> dict[str, list[str]]:
+    try:
+        words = shlex.split(os.environ.get(_FLAGS_VARIABLE, ""))
+    except ValueError as error:
+        raise PyTritonValidationError(f"{_FLAGS_VARIABLE}: {error}") from None
+    flags: dict[str, list[str]] = {}
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if not (flag.startswith("--") and equals):
+            raise PyTritonValidationError(f"{_FLAGS_VARIABLE} has '{flag}': expected --FLAG=VALUE")
+        flags.setdefault(flag[2:].replace("-", "_"), []).append(value)
+    return flags
+
+
+def _ingot_flags(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those for which TritonConfig has no field."""
+    flags = _flags_from_env() | _without_none(given or {})
+    fields = {field.name for field in dataclasses.fields(TritonConfig)}
+    for name in flags:
+        place = f"'{name}' cannot be in ingot_flags or {_FLAGS_VARIABLE}"
+        if name in fields:
+            raise PyTritonValidationError(f"{place}: set TritonConfig.{name}")
+        if name in _MODEL_CONTROL or name == "workspace":
+            raise PyTritonValidationError(f"{place}: Triton sets it")
+    return _LARGEST_REQUEST | flags | _MODEL_CONTROL
+
+
+def server_flags(
+    config: TritonConfig | None,
+    security: TritonSecurityConfig,
+    ingot_flags: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    flags = _ingot_flags(ingot_flags) | _without_none(TritonConfig.from_env().to_dict())
     flags |= _without_none(config.to_dict() if config else {})
     for platform in ("allow_sagemaker", "allow_vertex_ai"):
         if flags.pop(platform, False):

@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import ingot
@@ -188,7 +188,10 @@ class TritonBase:
 
 
 class Triton(TritonBase):
-    """A server in this process. Unlike PyTriton's, it listens on loopback unless told otherwise."""
+    """A server in this process. Unlike PyTriton's, it listens on loopback unless told otherwise.
+
+    `ingot_flags` holds keywords of ingot.Server for which TritonConfig has no field.
+    """
 
     def __init__(
         self,
@@ -197,6 +200,7 @@ class Triton(TritonBase):
         workspace: _Folder | None = None,
         triton_lifecycle_policy: TritonLifecyclePolicy | None = None,
         security_config: TritonSecurityConfig | None = None,
+        ingot_flags: Mapping[str, Any] | None = None,
     ) -> None:
         policy = triton_lifecycle_policy or DefaultTritonLifecyclePolicy
         if policy.local_model_store:
@@ -204,10 +208,8 @@ class Triton(TritonBase):
                 "local_model_store has no effect: bound models have no files", stacklevel=2
             )
         self._security = security_config or TritonSecurityConfig()
-        flags = server_flags(config, self._security)
-        server = ingot.Server(
-            workspace=workspace, model_control_mode="explicit", load_model="*", **flags
-        )
+        flags = server_flags(config, self._security, ingot_flags)
+        server = ingot.Server(workspace=workspace, **flags)
         super().__init__(server, connects_on_entry=policy.launch_triton_on_startup)
 
     def run(self) -> None:
