@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+import ingot
 import serving
 from ingot.pytriton import decorators
 from ingot.pytriton import exceptions as errors
@@ -158,10 +159,16 @@ def test_bad_binds():
         ("a/b", times(1), *TENSORS),
         ("m", None, *TENSORS),
         ("m", [], *TENSORS),
+        ("m", times(1), TENSORS[0][0], TENSORS[1]),
+        ("m", times(1), [Tensor(3, np.float32)], TENSORS[1]),
+        ("m", times(1), [ingot.TensorSpec("x", np.float32, (-1, 2))], TENSORS[1]),
+        ("m", times(1), *TENSORS, 1, {"max_batch_size": 8}),
         ("m", times(1), TENSORS[0], [Tensor((1,), bool, optional=True)]),
     ]:
         with pytest.raises(errors.PyTritonValidationError):
             triton.bind(*arguments)
+    with pytest.raises(ValueError, match="version"):
+        triton.bind("m", times(1), *TENSORS, model_version=1.5)
 
 
 def test_what_has_no_effect_warns_or_is_refused():

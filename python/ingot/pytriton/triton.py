@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import ingot
@@ -85,12 +85,20 @@ def _log_unrecoverable(error: BaseException) -> None:
     _logger.error("The server has stopped after an unrecoverable error: %s", error)
 
 
-def _specs(tensors: Sequence[Tensor], config: ModelConfig) -> list[ingot.TensorSpec]:
-    batch_axis = (-1,) if config.batching else ()
-    return [
-        ingot.TensorSpec(t.name or None, t.dtype, (*batch_axis, *t.shape), bool(t.optional))
-        for t in tensors
-    ]
+def _spec(place: str, tensor: Tensor, config: ModelConfig) -> ingot.TensorSpec:
+    # An ingot.TensorSpec has the same fields, but its shape would gain a second batch axis.
+    if not isinstance(tensor, Tensor) or isinstance(tensor.shape, str | int):
+        raise PyTritonValidationError(
+            f'{place} is {tensor!r}: expected a Tensor(shape=(-1,), dtype=np.float32, name="x")'
+        )
+    shape = (-1, *tensor.shape) if config.batching else tuple(tensor.shape)
+    return ingot.TensorSpec(tensor.name or None, tensor.dtype, shape, bool(tensor.optional))
+
+
+def _specs(place: str, tensors: Sequence[Tensor], config: ModelConfig) -> list[ingot.TensorSpec]:
+    if not isinstance(tensors, Collection):
+        raise PyTritonValidationError(f"{place} is {tensors!r}: expected a list of Tensor")
+    return [_spec(f"{place}[{index}]", tensor, config) for index, tensor in enumerate(tensors)]
 
 
 class TritonBase:
@@ -98,6 +106,7 @@ class TritonBase:
         self._server = server
         self._connects_on_entry = connects_on_entry
         self._configs: _context.Entries = {}
+        self._bound: list[tuple[str, int]] = []
 
     def __enter__(self: _Self) -> _Self:
         if self._connects_on_entry:
@@ -129,8 +138,9 @@ class TritonBase:
             raise PyTritonValidationError(
                 f"model '{model_name}': infer_func must be a callable or a list of them"
             )
-        key = model_name, int(model_version)
-        if key in self._server._bound:
+        # Clients write a version as a string.
+        version = int(model_version) if isinstance(model_version, str) else model_version
+        if (model_name, version) in self._bound:
             raise PyTritonInvalidOperationError(
                 f"model '{model_name}' is bound twice as version {model_version}"
             )
@@ -140,17 +150,23 @@ class TritonBase:
                 "TritonConfig.trace_config can trace to a file",
                 stacklevel=2,
             )
-        config = config or ModelConfig()
+        config = ModelConfig() if config is None else config
+        if not isinstance(config, ModelConfig):
+            raise PyTritonValidationError(
+                f"model '{model_name}': config is {config!r}: expected a ModelConfig"
+            )
+        served = [_with_pytriton_requests(function) for function in functions]
         self._server.bind(
             model_name,
-            [_with_pytriton_requests(function) for function in functions],
-            inputs=_specs(inputs, config),
-            outputs=_specs(outputs, config),
-            version=key[1],
+            served,
+            inputs=_specs(f"model '{model_name}': inputs", inputs, config),
+            outputs=_specs(f"model '{model_name}': outputs", outputs, config),
+            version=version,
             config=config,
             strict=strict,
         )
-        _context.register(self._server._bound[key], functions, [*inputs, *outputs], self._configs)
+        self._bound.append((model_name, version))
+        _context.register(ingot.model_of(served[0]), functions, [*inputs, *outputs], self._configs)
         self._publish(model_name)
 
     def connect(self) -> None:
@@ -248,7 +264,7 @@ class RemoteTriton(TritonBase):
             self._loaded = set()
             atexit.register(self.stop)
             try:
-                for name in dict.fromkeys(name for name, _ in self._server._bound):
+                for name in dict.fromkeys(name for name, _ in self._bound):
                     self._publish(name)
             except BaseException:
                 self.stop()
