@@ -292,7 +292,9 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
       check_interruption();
       cli::apply_exit_on_error(server, flags_);
       server.start();
-      for (const std::string& line : cli::startup_report(server, flags_.server)) {
+      // Not `host`, which ingot.pytriton's TritonConfig lacks.
+      const char* how_to_open = "set http_address and grpc_address to change that";
+      for (const std::string& line : cli::startup_report(server, flags_.server, how_to_open)) {
         log::info("{}", cli::in_keywords(line));
       }
     } catch (...) {

@@ -290,7 +290,7 @@ def test_it_listens_on_loopback_with_a_random_token(caplog):
     caplog.set_level(logging.INFO, "ingot")
     with make_triton() as triton:
         token = triton.get_access_token()
-    assert "only this machine can connect" in caplog.text
+    assert "only this machine can connect; set http_address and grpc_address" in caplog.text
     assert len(token) >= 32 and token not in caplog.text
     assert token != make_triton().get_access_token()
     assert make_triton(TritonSecurityConfig(restricted_endpoints=[])).get_access_token() is None

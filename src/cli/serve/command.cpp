@@ -71,7 +71,7 @@ void announce(const server::Server& server, const ServeCall& call) {
   const bool json =
       format != call.log_settings.end() && format->second == server::Parameter(std::string("json"));
   const bool to_file = !call.log_file.empty();
-  for (const std::string& line : startup_report(server, call.server)) {
+  for (const std::string& line : startup_report(server, call.server, "--host changes that")) {
     if (json || to_file) log::write(log::Level::kInfo, line);
     if (!json || to_file) fmt::print(stderr, "{}\n", line);
   }

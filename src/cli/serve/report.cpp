@@ -38,12 +38,13 @@ std::string url_of(const Listener& listener) {
                      listener.protocol == "metrics" ? "/metrics" : "");
 }
 
-std::string who_can_connect(const std::vector<Listener>& listeners, bool has_token) {
+std::string who_can_connect(const std::vector<Listener>& listeners, bool has_token,
+                            std::string_view how_to_open) {
   std::vector<std::string_view> open;
   for (const Listener& listener : listeners) {
     if (!listener.front_end->is_loopback()) open.push_back(listener.protocol);
   }
-  if (open.empty()) return "loopback: only this machine can connect; --host changes that";
+  if (open.empty()) return fmt::format("loopback: only this machine can connect; {}", how_to_open);
   return fmt::format("{} open to all who can reach this machine; {}", fmt::join(open, ", "),
                      has_token ? "all but health and metrics needs the token"
                                : "there is no token, so anyone can run the models");
@@ -65,7 +66,8 @@ std::vector<std::string> dry_run_report(const server::Server& server) {
 }
 
 std::vector<std::string> startup_report(const server::Server& server,
-                                        const server::ServerOptions& options) {
+                                        const server::ServerOptions& options,
+                                        std::string_view how_to_open) {
   std::vector<ModelRow> rows = model_rows(server);
   rows.insert(rows.begin(), {"model", "version", "state"});
   std::size_t width = 0;
@@ -82,8 +84,9 @@ std::vector<std::string> startup_report(const server::Server& server,
   }
   const auto& front = options.http ? options.http : options.grpc;
   if (!front) return lines;
-  lines.push_back(fmt::format("Serving at {} ({})", url_of(listeners.front()),
-                              who_can_connect(listeners, !front->access.token.empty())));
+  lines.push_back(
+      fmt::format("Serving at {} ({})", url_of(listeners.front()),
+                  who_can_connect(listeners, !front->access.token.empty(), how_to_open)));
   return lines;
 }
 
