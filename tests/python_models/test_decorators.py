@@ -219,6 +219,25 @@ def test_a_reused_buffer_does_not_mix_callers(kind, decorate, k):
     assert flat(outcome(decorate(of_kind(kind, echo))(requests))) == [[1], [2]]
 
 
+def test_a_reused_tensor_of_another_library_is_cloned():
+    class Tensor(bytearray):
+        clone = bytearray.copy
+
+    buffer = Tensor(1)
+
+    @ingot.sample
+    def echo(x):
+        buffer[0] = x.item()
+        return {"y": buffer}
+
+    assert [response["y"][0] for response in echo([request([1]), request([2])])] == [1, 2]
+
+
+def test_group_by_values_refuses_a_key_that_it_cannot_split():
+    with pytest.raises(DecoratorError, match="'k' is a list"):
+        ingot.group_by_values("k")(lambda x, k: {"y": x})(x=np.arange(2), k=[1, 2])
+
+
 def test_group_by_values_keeps_the_longer_strings_of_a_later_group():
     function = ingot.group_by_values("k")(lambda k: {"y": np.array([b"a" * n for n in k])})
     assert function(k=np.array([3, 1]))["y"].tolist() == [b"aaa", b"a"]

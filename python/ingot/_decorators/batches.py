@@ -105,6 +105,11 @@ def group_by_values(*keys: str, pad_fn: Padder | None = None) -> Callable[[Funct
             for key in keys:
                 if key not in kwargs and not (model and any(s.name == key for s in model.inputs)):
                     raise ValidationError(f"@group_by_values: '{key}' is not among {list(arrays)}")
+                if key in kwargs and key not in arrays and not np.isscalar(kwargs[key]):
+                    raise DecoratorError(
+                        f"@group_by_values: '{key}' is a {type(kwargs[key]).__name__}, not a NumPy "
+                        "array. Convert it below @group_by_values"
+                    )
             groups = _groups([arrays[key] for key in keys if key in arrays], rows)
 
             def checked(results: Sequence[Any], groups: Sequence[list[int]]) -> list[Outputs]:

@@ -69,7 +69,8 @@ def _snapshot(result: Any) -> Any:
         return {name: _snapshot(value) for name, value in result.items()}
     if isinstance(result, list | tuple):
         return [_snapshot(item) for item in result]
-    return result
+    # PyTorch's tensors, which a decorator further up may turn into arrays.
+    return result.clone() if hasattr(result, "clone") else result
 
 
 def _keep(results: list[Any], result: Any, count: int) -> None:
