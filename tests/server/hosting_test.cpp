@@ -99,6 +99,17 @@ TEST_F(Instances, WithNoneReadyRequestsFailAndReadinessSaysWhy) {
   EXPECT_EQ(get(std::move(held)), "1");
 }
 
+TEST_F(Instances, RequestsThatGatherCompanyFailWhenNoneIsReady) {
+  add(R"("max_batch_size": 8, "dynamic_batching": {"max_queue_delay_microseconds": 3600000000})");
+  std::promise<std::string> error;
+  start_call(
+      server().service(), {.model = "m", .inputs = {{"x", number(0).reshaped({1, 1})}}}, {},
+      [&](const Answer& answer) { error.set_value(answer.error ? answer.error->what() : ""); });
+  script->unready = 1;
+  EXPECT_EQ(get(error.get_future()), "model 'm' version 1 is not ready: it is ill");
+  destroy_server();
+}
+
 TEST_F(Instances, ASequenceStartsOnAReadyOneAndEndsWithIt) {
   add(fmt::format("{}, {}", kTwo, kSequences));
   script->unready = 0b01;

@@ -134,6 +134,19 @@ void BatchQueue::catch_up(Refusals& refusals) {
   while (!gathering_.empty() && gathering_.begin()->start <= now_) refile(*gathering_.begin());
 }
 
+std::vector<Job> BatchQueue::take_all() {
+  std::vector<Job> jobs;
+  for (auto position = groups_.begin(); position != groups_.end();) {
+    Group& group = (position++)->second;
+    while (!group.entries.empty()) {
+      Entry& entry = group.entries.begin()->second;
+      jobs.push_back(take(entry, entry.rows));
+    }
+    refile(group);
+  }
+  return jobs;
+}
+
 void BatchQueue::stop_gathering() {
   gathers_ = false;
   while (!gathering_.empty()) refile(*gathering_.begin());

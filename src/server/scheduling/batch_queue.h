@@ -37,6 +37,8 @@ class BatchQueue {
   [[nodiscard]] std::vector<Job> take_batch(Refusals& refusals);
   /// Acts on the delays, timeouts and deadlines that have run out.
   void catch_up(Refusals& refusals);
+  /// Takes out every request, for the caller to fail.
+  [[nodiscard]] std::vector<Job> take_all();
   /// From now on, every group is ready.
   void stop_gathering();
 

@@ -1,5 +1,6 @@
 #include "server/scheduling/dynamic_batcher.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -10,6 +11,9 @@
 
 namespace ingot::server {
 namespace {
+
+/// The longest that requests go on gathering company for a backend that cannot answer any more.
+constexpr std::chrono::milliseconds kReadinessInterval(100);
 
 /// Gives a BatchQueue its threads: a turn on a worker while a batch is ready, and an alarm while
 /// anything is due later.
@@ -49,9 +53,15 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
   }
 
   void ring() {
+    const std::string unready = unready_reason();
     change_queue([&](Refusals& refusals) {
       alarm_time_ = Clock::time_point::max();
       queue_.catch_up(refusals);
+      if (unready.empty()) return;
+      for (Job& job : queue_.take_all()) {
+        Error error = unready_error(*job.request().model, unready);
+        refusals.emplace_back(std::move(job), std::move(error));
+      }
     });
   }
 
@@ -83,8 +93,8 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
         if (const std::shared_ptr<DynamicBatcher> self = weak.lock()) self->ring();
       });
     }
-    alarm_time_ = time;
-    alarm_->set(time);
+    alarm_time_ = std::min(time, executor_.now() + kReadinessInterval);
+    alarm_->set(alarm_time_);
   }
 
   const std::shared_ptr<Backend> backend_;
