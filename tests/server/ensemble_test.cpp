@@ -244,7 +244,7 @@ TEST_F(Ensembles, CheckAStepThatWasReloaded) {
   EXPECT_THAT(error_with(signature("a", {"in", "more"})), HasSubstr("needs its input 'more'"));
   EXPECT_THAT(error_with(decoupled(signature("a"))), HasSubstr("has become decoupled"));
   Model changed = signature("a");
-  EXPECT_THAT(error_with(changed), HasSubstr("returned its output 'out' as INT8 [2, 1]"));
+  EXPECT_THAT(error_with(changed), HasSubstr("'out' of model 'e': expected INT32"));
   changed.max_batch_size = 1;
   EXPECT_THAT(error_with(changed), HasSubstr("takes batches of at most 1"));
   changed.inputs[0].dtype = DType::kFloat32;
@@ -253,11 +253,12 @@ TEST_F(Ensembles, CheckAStepThatWasReloaded) {
 
 TEST_F(Ensembles, NameTheStepThatReturnedAWrongOutput) {
   load({step("a", "in", "t"), step("b", "t", "out")});
-  const auto error_after = [&](const Tensors& from_a, const Tensors& from_b = {}) {
+  const auto error_after = [&](const Tensors& from_a, const Tensors& from_b = {},
+                               Code code = Code::kInternal) {
     const PendingAnswer answer(request(0));
     a->take().respond({.outputs = from_a});
     if (b->waiting() > 0) b->take().respond({.outputs = from_b});
-    EXPECT_EQ(answer.code(), Code::kInternal);
+    EXPECT_EQ(answer.code(), code);
     return answer.error();
   };
   EXPECT_THAT(error_after({}), HasSubstr("step 1 (model 'a') did not return its output 'out'"));
@@ -266,8 +267,10 @@ TEST_F(Ensembles, NameTheStepThatReturnedAWrongOutput) {
   EXPECT_THAT(error_after({Tensor(DType::kFloat64, {1, 1})}),
               HasSubstr("step 1 (model 'a') returned its output 'out' as FP64 [1, 1], but declares "
                         "it as INT32 [-1, 1]"));
-  EXPECT_THAT(error_after({int_row({1})}, {int_row({1, 2})}),
-              HasSubstr("step 2 (model 'b') returned its output 'out' as INT32 [1, 2]"));
+  // A compiled model gets here too, if its configuration fixes an axis that follows its input's.
+  EXPECT_THAT(error_after({int_row({1})}, {int_row({1, 2})}, Code::kInvalidArgument),
+              HasSubstr("'out' of model 'e': expected INT32 [-1, 1], got INT32 [1, 2]: "
+                        "step 2 (model 'b') returned its output 'out' as INT32 [1, 2]"));
 }
 
 TEST_F(Ensembles, LetAStepLeaveOutWhatIsOptionalToTheNext) {

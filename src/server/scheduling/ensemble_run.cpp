@@ -197,31 +197,40 @@ std::optional<Tensor> EnsembleRun::value_as(const Frame& frame, std::size_t tens
                                             bool needed) const {
   const std::optional<Tensor>& value = frame.values[tensor];
   if (!value) {
-    if (needed) blame_producer(tensor, value);
+    const std::string fault = needed ? producers_fault(tensor, value) : "";
+    if (!fault.empty()) throw Error(Code::kInternal, fault);
     return {};
   }
   try {
     return fit_to(model, spec, *value);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     // Only now: as under Triton, a step may stray from its configuration if its takers can bear it.
-    blame_producer(tensor, value);
-    throw;
+    const std::string fault = producers_fault(tensor, value);
+    if (fault.empty()) throw;
+    // A shape, unlike a type, may follow from the client's input.
+    fail(value->dtype() == spec.dtype ? error.code() : Code::kInternal, "{}: {}", error.what(),
+         fault);
   }
 }
 
-void EnsembleRun::blame_producer(std::size_t tensor, const std::optional<Tensor>& value) const {
+std::string EnsembleRun::producers_fault(std::size_t tensor,
+                                         const std::optional<Tensor>& value) const {
   for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
     const EnsemblePlan::Step& step = plan_.steps[index];
     const auto link = std::ranges::find(step.outputs, tensor, &EnsemblePlan::Link::tensor);
     if (link == step.outputs.end()) continue;
-    if (!value) fail(Code::kInternal, "{} did not return its output '{}'", step.label, link->name);
     const Model& model = *models_[index];
+    // An ensemble may only be passing on the lack of an optional input.
+    if (!value && !model.scheduler->callees().empty()) break;
+    if (!value) return fmt::format("{} did not return its output '{}'", step.label, link->name);
     const TensorSpec& spec = model.outputs[output_index(model, link->name)];
-    if (value->dtype() == spec.dtype && fits(value->shape(), spec.shape)) return;
-    fail(Code::kInternal, "{} returned its output '{}' as {} [{}], but declares it as {} {}",
-         step.label, link->name, datatype_of(value->dtype()), fmt::join(value->shape(), ", "),
-         datatype_of(spec.dtype), to_string(spec.shape));
+    if (value->dtype() == spec.dtype && fits(value->shape(), spec.shape)) break;
+    return fmt::format("{} returned its output '{}' as {} [{}], but declares it as {} {}",
+                       step.label, link->name, datatype_of(value->dtype()),
+                       fmt::join(value->shape(), ", "), datatype_of(spec.dtype),
+                       to_string(spec.shape));
   }
+  return {};
 }
 
 void EnsembleRun::receive(const Call& call, Response response) {

@@ -91,8 +91,9 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
   [[nodiscard]] std::optional<Tensor> value_as(const Frame& frame, std::size_t tensor,
                                                const Model& model, const TensorSpec& spec,
                                                bool needed) const;
-  /// Throws if the tensor comes from a step whose model declares it to be other than `value`.
-  void blame_producer(std::size_t tensor, const std::optional<Tensor>& value) const;
+  /// Empty unless the tensor comes from a step whose model declares it to be other than `value`.
+  [[nodiscard]] std::string producers_fault(std::size_t tensor,
+                                            const std::optional<Tensor>& value) const;
   void receive(const Call& call, Response response);
   void store(const Call& call, Tensors outputs);
   [[nodiscard]] std::shared_ptr<Frame> new_streamed_frame(std::size_t step);
