@@ -48,7 +48,7 @@ server_sources(repository
   uploaded_folder.cpp warm_up.cpp)
 server_sources(scheduling
   batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
-  ensemble_run.cpp host.cpp hosts.cpp
+  ensemble_run.cpp host.cpp hosts.cpp load_waits.cpp
   response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
   sequence_request.cpp split_request.cpp strand.cpp timer.cpp wait_graph.cpp workers.cpp)
 

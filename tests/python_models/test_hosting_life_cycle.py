@@ -137,6 +137,66 @@ def test_a_model_that_loads_itself_is_an_error(client, root):
     assert client.is_server_ready()
 
 
+def calling(model):
+    return f"""
+def execute(self, requests):
+    call = pb_utils.InferenceRequest(
+        model_name={model!r}, inputs=requests[0].inputs(), requested_output_names=["y"]
+    )
+    return [call.exec()]
+"""
+
+
+@pytest.mark.parametrize(
+    ("instances", "refused"), [(1, "the call to model 'lazy1'"), (2, "unloading 'needy2'")]
+)
+def test_a_load_whose_warm_up_waits_for_its_asker_is_an_error(client, root, instances, refused):
+    lazy, needy = f"lazy{instances}", f"needy{instances}"
+    python_model(
+        root / "models",
+        lazy,
+        X_TO_Y + f"instance_group {{ count: {instances} }}",
+        f"""
+        def execute(self, requests):
+            if x(requests[0]) != 1:
+                pb_utils.load_model({needy!r})
+            return [answer(y=[1])]
+        """,
+    )
+    python_model(root / "models", needy, X_TO_Y + WARM_UP, calling(lazy))
+    client.load_model(lazy)
+    with pytest.raises(InferenceServerException, match=f"{refused} would wait for ever") as raised:
+        y_of(client, lazy)
+    assert f"{needy} (warming up) -> {lazy}" in str(raised.value)
+    assert y_of(client, lazy, 1) == 1
+
+
+def test_a_decoupled_warm_up_loads_others_but_not_itself_after_execute_returns(client, root):
+    python_model(root / "models", "from_thread", X_TO_Y, CONSTANT.format(7))
+    file = python_model(
+        root / "models",
+        "streamer",
+        X_TO_Y + WARM_UP + "model_transaction_policy { decoupled: true }",
+        """
+        def execute(self, requests):
+            import contextvars, threading
+            sender = requests[0].get_response_sender()
+            threading.Timer(0.2, contextvars.copy_context().run, (self.work, sender)).start()
+
+        def work(self, sender):
+            pb_utils.load_model("from_thread")
+            try:
+                pb_utils.load_model("streamer")
+            except pb_utils.TritonModelException as error:
+                (HERE / "error").write_text(str(error))
+            sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        """,
+    )
+    client.load_model("streamer")
+    assert y_of(client, "from_thread") == 7
+    assert "-> streamer" in file.with_name("error").read_text()
+
+
 def test_a_slow_finalize_holds_up_neither_a_reload_nor_requests(client, root):
     finalize = f"""
 def finalize(self):

@@ -2,6 +2,7 @@
 #include "hosted_fixture.h"
 #include "server/config/text.h"
 #include "server/repository/uploaded_folder.h"
+#include "server/scheduling/load_waits.h"
 
 namespace ingot::server {
 namespace {
@@ -144,6 +145,7 @@ class NestedLoads : public Added {
       promise->set_value(error ? error->what() : "done");
     };
     ModelManager& manager = server().manager();
+    const AskingModel asking(nullptr);
     load ? manager.load(name, {}, done) : manager.unload(name, false, done);
     return get(std::move(future));
   }

@@ -11,7 +11,7 @@ from .connection import Connection
 from .errors import TritonModelException, read_error
 from .frames import Message
 from .response import InferenceResponse
-from .session import NO_SERVER, current_session, decoupled_batch
+from .session import NO_SERVER, current_session
 from .tensor import Tensor
 from .transfer import Payload
 
@@ -63,10 +63,7 @@ class ResponseIterator:
             raise TritonModelException(
                 "a model cannot be called from initialize or finalize; call it from execute"
             )
-        batch = decoupled_batch.get(None) if session.decoupled else session.batch
-        if batch is not None:
-            query["batch"] = batch.number
-            query["holds"] = batch.is_held_by_call(blocks)
+        session.note_batch(query, blocks)
         payload = Payload(session.connection)
         try:
             query["inputs"] = payload.add(inputs)

@@ -12,8 +12,8 @@ from .transfer import Payload
 
 def load_model(model_name: str, config: str = "", files: dict[str, bytes] | None = None) -> None:
     """Returns once it is ready. `config` is JSON, and `files` has keys like "file:1/model.py"."""
-    connection = required_session().connection
-    payload = Payload(connection)
+    session = required_session()
+    payload = Payload(session.connection)
     contents = {} if files is None else expect(files, dict, "files")
     query = {
         "type": "load_model",
@@ -24,7 +24,8 @@ def load_model(model_name: str, config: str = "", files: dict[str, bytes] | None
             for path, content in contents.items()
         ),
     }
-    connection.ask(query, payload)
+    session.note_batch(query, blocks=True)
+    session.connection.ask(query, payload)
 
 
 def unload_model(model_name: str, unload_dependents: bool = False) -> None:
@@ -33,7 +34,9 @@ def unload_model(model_name: str, unload_dependents: bool = False) -> None:
         "model": expect(model_name, str, "model_name"),
         "dependents": bool(unload_dependents),
     }
-    required_session().connection.ask(query)
+    session = required_session()
+    session.note_batch(query, blocks=True)
+    session.connection.ask(query)
 
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .connection import Connection
 from .errors import TritonModelException
+from .frames import Message
 
 if TYPE_CHECKING:
     from .batch import Batch
@@ -30,6 +31,13 @@ class Session:
         """The one that is running, in a model that is not decoupled."""
         self.silent_since: dict[int, float] = {}
         """When each request that outlives its `execute` was last heard of, by key."""
+
+    def note_batch(self, query: Message, blocks: bool) -> None:
+        """Says in a query of this thread's on behalf of which batch it is made."""
+        batch = decoupled_batch.get(None) if self.decoupled else self.batch
+        if batch is not None:
+            query["batch"] = batch.number
+            query["holds"] = batch.is_held_by_call(blocks)
 
 
 # Tasks inherit these and threads do not, so a worker that has a process also sets the fallback.

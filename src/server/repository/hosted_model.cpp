@@ -88,6 +88,11 @@ std::shared_ptr<Host> host_instances(const HostedModel& hosted, const BackendLoa
   Hosts& hosts = hosts_of(config, context);
   std::vector<std::string> names = instance_names(config);
   std::shared_ptr<Host> host = hosts.open(hosted.model, names.size());
+  // The wait for a decoupled warm-up's last response is a wait for the model's code too.
+  CompileSettings settings = context.options.compile_settings;
+  settings.progress = [check = interruption_check(context.options)](std::string_view, double) {
+    check();
+  };
   for (std::size_t index = 0; index < names.size(); ++index) {
     auto guest = std::make_shared<Guest>(
         Guest{.model = hosted.model, .hosting = hosting_for(hosted.files, hosts, context.options)});
@@ -104,8 +109,9 @@ std::shared_ptr<Host> host_instances(const HostedModel& hosted, const BackendLoa
     host->install(index, {std::exchange(guest, nullptr), backend});
 
     Rehearsal rehearsal(*host, index, context.options);
-    warm_up(rehearsal, {config, hosted.files.model_folder, hosted.model, hosted.joins,
-                        context.options.compile_settings});
+    const LoadWaits::Entry entry = hosts.load_waits().begin_warm_up(hosted.model.name);
+    warm_up(rehearsal, {config, hosted.files.model_folder, hosted.model, hosted.joins, settings,
+                        entry.wait()});
   }
   return host;
 }

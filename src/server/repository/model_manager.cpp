@@ -30,13 +30,15 @@ constexpr std::size_t kMaxWaitingBytes = std::size_t{1} << 30;
 /// A client's request to load or unload a model.
 struct Order {
   enum class Kind : std::uint8_t { kLoad, kUnload, kUnloadWithSteps };
-  enum class Asker : std::uint8_t { kClient, kBatch, kWarmUp };
+  enum class Asker : std::uint8_t { kClient, kModel, kWarmUp };
 
   Kind kind;
   std::string name;
   ModelOverrides overrides;
   ModelManager::Done done;
   Asker asker = Asker::kClient;
+  /// AskingModel's.
+  std::shared_ptr<Wait> wait;
 };
 
 Error stopping_error() { return {Code::kUnavailable, "the server is stopping"}; }
@@ -135,7 +137,7 @@ class ModelManager::State {
     progress = [this, outer = progress](std::string_view stage, double fraction) {
       if (stopping_) throw Error(Code::kCancelled, stopping_error().what());
       if (outer) outer(stage, fraction);
-      if (stage == kHostedStage && loads_here()) carry_out_orders_of_batches();
+      if (stage == kHostedStage && loads_here()) attend_to_orders_of_models();
     };
   }
 
@@ -314,8 +316,9 @@ class ModelManager::State {
 
   /// Leaves `order` as it is if it throws.
   void queue(Order& order) {
-    if (hosts_ != nullptr && hosts_->own_this_thread()) {
-      order.asker = hosts_->warm_up_here() ? Order::Asker::kWarmUp : Order::Asker::kBatch;
+    if (const AskingModel* model = AskingModel::here()) {
+      order.asker = hosts_->warm_up_here() ? Order::Asker::kWarmUp : Order::Asker::kModel;
+      order.wait = model->wait();
     }
     {
       const std::lock_guard lock(mutex_);
@@ -349,20 +352,31 @@ class ModelManager::State {
     }
   }
 
-  /// The code that a load waits for may itself wait for a batch that has given an order. One that
-  /// concerns the very model can only wait, unless it is that model's own, and so an error.
-  void carry_out_orders_of_batches() {
+  /// The code that a load waits for may itself wait for a model that has given an order. One that
+  /// concerns a model being loaded can only wait, or fail if that load waits for it.
+  void attend_to_orders_of_models() {
     const auto cannot_wait = [&](const Order& order) {
       return order.asker == Order::Asker::kWarmUp ||
-             (order.asker == Order::Asker::kBatch && !deployment_.is_loading(order.name));
+             (order.asker == Order::Asker::kModel && !deployment_.is_loading(order.name));
     };
     while (std::optional<Order> order = take_order(cannot_wait)) carry_out(std::move(*order));
+
+    std::optional<Error> cycle;
+    const auto closes_cycle = [&](const Order& order) {
+      if (!order.wait || !deployment_.is_loading(order.name)) return false;
+      cycle = hosts_->load_waits().hold_up(*order.wait, order.name);
+      return cycle.has_value();
+    };
+    while (const std::optional<Order> order = take_order(closes_cycle)) order->done(cycle);
   }
 
   void carry_out(Order order) {
     std::optional<Error> error;
     Listing listing;
     try {
+      LoadWaits unused;
+      const LoadWaits::Entry entry =
+          (hosts_ != nullptr ? hosts_->load_waits() : unused).begin_order(order.wait);
       listing = list();
       if (order.kind == Order::Kind::kLoad) {
         deployment_.load(listing, order.name, order.overrides);
@@ -420,7 +434,7 @@ class ModelManager::State {
 
   ManagerOptions options_;
   const Repository& repository_;
-  const Hosts* const hosts_;
+  Hosts* const hosts_;
   LifeCycles life_cycles_;
   std::atomic<bool> started_ = false;
 

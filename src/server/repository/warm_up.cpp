@@ -58,7 +58,8 @@ Request make_request(const WarmUp& plan, const std::string& field, const Sample&
   uncounted.statistics = std::make_shared<Statistics>();
   Request request{.model = std::make_shared<Model>(std::move(uncounted)),
                   .inputs = Tensors(signature.inputs.size()),
-                  .outputs = std::vector<std::size_t>(signature.outputs.size())};
+                  .outputs = std::vector<std::size_t>(signature.outputs.size()),
+                  .wait = plan.wait};
   std::iota(request.outputs.begin(), request.outputs.end(), 0);
 
   for (const auto& entry : sample.inputs()) {

@@ -19,6 +19,8 @@ struct WarmUp {
   bool joins = false;
   /// For its threads, and its `progress`, which stops the warm-up by throwing.
   const CompileSettings& settings;
+  /// For Request::wait.
+  std::shared_ptr<Wait> wait;
 };
 
 /// Runs each sample of `model_warmup` on `backend`, on the caller's thread and past the scheduler,

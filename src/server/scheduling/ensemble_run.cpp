@@ -66,8 +66,9 @@ void EnsembleRun::fail_once(const Error& error, const EnsemblePlan::Step* step) 
 void EnsembleRun::start() {
   choose_steps();
   start_ = context_->executor.now();
-  if (const auto& call = job_.request().wait)
-    wait_ = pass_wait_through(*call, plan_.signature.name);
+  if (const std::shared_ptr<Wait>& call = job_.request().wait) {
+    wait_ = make_named_wait(plan_.signature.name, {&call, 1});
+  }
   const std::shared_ptr<Frame> frame = new_frame();
   if (!plan_.streaming_step) answering_.push_back(frame);
   const Tensors& inputs = job_.request().inputs;

@@ -66,6 +66,7 @@ void Host::rehearse(std::size_t index, std::span<Job> batch,
                                std::move_iterator(batch.end()))]() mutable {
         std::vector<Job> taken = std::move(jobs);
         if (closed_) return;
+        const Occupation occupation(*seats_[index], taken);
         rehearsing = true;
         backend(index)->execute(taken, thread_share());
         rehearsing = false;
@@ -84,9 +85,7 @@ void Host::rehearse(std::size_t index, std::span<Job> batch,
   }
 }
 
-bool Host::rehearses_here() const { return owns_this_thread() && rehearsing; }
-
-bool Host::owns_this_thread() const { return own_host == this; }
+bool Host::rehearses_here() const { return own_host == this && rehearsing; }
 
 std::shared_ptr<Backend> Host::backend_of(std::shared_ptr<Host> host,
                                           std::optional<std::size_t> index) {

@@ -41,7 +41,6 @@ class Host final : public Executor, public std::enable_shared_from_this<Host> {
                 const std::function<void()>& check_interruption);
   /// Whether this thread is running such a batch.
   [[nodiscard]] bool rehearses_here() const;
-  [[nodiscard]] bool owns_this_thread() const;
 
   /// What a scheduler takes for its backend; it keeps `host`. Without an index, a batch goes to
   /// the instance of the thread that took it, and an unready one leaves batches to the others.

@@ -27,8 +27,6 @@ std::shared_ptr<Host> Hosts::open(const Model& model, std::size_t instances) {
 
 bool Hosts::warm_up_here() const { return std::ranges::any_of(all(), &Host::rehearses_here); }
 
-bool Hosts::own_this_thread() const { return std::ranges::any_of(all(), &Host::owns_this_thread); }
-
 bool Hosts::any_is_busy() const { return std::ranges::any_of(all(), &Host::is_busy); }
 
 void Hosts::interrupt_busy() {

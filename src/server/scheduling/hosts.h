@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/scheduling/executor.h"
+#include "server/scheduling/load_waits.h"
 
 namespace ingot::server {
 
@@ -24,13 +25,14 @@ class Hosts {
   Hosts(Service& service, Executor& alarms) : service_(service), alarms_(alarms) {}
 
   [[nodiscard]] Service& service() const { return service_; }
+  /// Only for the thread that loads.
+  [[nodiscard]] LoadWaits& load_waits() { return load_waits_; }
 
   /// The host closes when the last copy of the result goes, which any thread may bring about.
   [[nodiscard]] std::shared_ptr<Host> open(const Model& model, std::size_t instances);
 
   /// Whether a load is waiting for this thread to finish a warm-up.
   [[nodiscard]] bool warm_up_here() const;
-  [[nodiscard]] bool own_this_thread() const;
   [[nodiscard]] bool any_is_busy() const;
   /// The others are left to end in good order.
   void interrupt_busy();
@@ -45,6 +47,7 @@ class Hosts {
 
   Service& service_;
   Executor& alarms_;
+  LoadWaits load_waits_;
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Host>> hosts_;
 };

@@ -27,7 +27,7 @@ constinit std::mutex graph_mutex;
 /// A batch, a call or a request. It owns none of the others, and leaves the graph when it ends.
 ///
 /// Every Wait in the graph can end: new ones need nothing at first, but for a queued request, which
-/// is refused unless it can. So that, and wait_for_thread(), are when to look for a cycle.
+/// is refused unless it can. So that, and a new link between two, are when to look for a cycle.
 class Wait {
  public:
   explicit Wait(std::string name = {}) : model(std::move(name)) {}
@@ -134,6 +134,17 @@ class CycleSearch {
   std::unordered_set<const Wait*> met_;
 };
 
+/// The cycle that the link would complete, from `start`, which is one of the two.
+std::optional<std::string> link_unless_cycle(Wait& waiter, Wait& need, const Wait& start) {
+  const std::lock_guard lock(graph_mutex);
+  need.hold_up(waiter);
+  const auto cycle = CycleSearch(start).find();
+  if (!cycle) return {};
+  waiter.needs.erase(&need);
+  std::erase(need.waiters, &waiter);
+  return fmt::format("{}", fmt::join(*cycle, " -> "));
+}
+
 class CycleCheck final : public SchedulerFront {
  public:
   CycleCheck(std::shared_ptr<Scheduler> scheduler, Seats seats)
@@ -212,27 +223,28 @@ std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat,
   return call->waiters.empty() ? nullptr : call;
 }
 
-std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model) {
-  auto request = std::make_shared<Wait>(std::move(model));
+std::shared_ptr<Wait> make_named_wait(std::string name,
+                                      std::span<const std::shared_ptr<Wait>> waiters) {
+  auto work = std::make_shared<Wait>(std::move(name));
   const std::lock_guard lock(graph_mutex);
-  request->hold_up(call);
-  return request;
+  for (const std::shared_ptr<Wait>& waiter : waiters) work->hold_up(*waiter);
+  return work;
+}
+
+std::optional<std::string> wait_unless_cycle(Wait& waiter, Wait& named) {
+  return link_unless_cycle(waiter, named, named);
 }
 
 std::shared_ptr<Wait> make_thread_wait() { return std::make_shared<Wait>(); }
 
 std::optional<Error> wait_for_thread(Wait& request, Wait& thread) {
-  const std::lock_guard lock(graph_mutex);
-  thread.hold_up(request);
-  const auto cycle = CycleSearch(request).find();
+  const std::optional<std::string> cycle = link_unless_cycle(request, thread, request);
   if (!cycle) return {};
-  request.needs.erase(&thread);
-  std::erase(thread.waiters, &request);
   return Error(Code::kUnavailable,
                fmt::format("the call to model '{0}' would wait for ever, since it closes the cycle "
                            "{1}, and a call that waits blocks the event loop of '{0}'. Use "
                            "infer_async there, or break the cycle",
-                           request.model, fmt::join(*cycle, " -> ")));
+                           request.model, *cycle));
 }
 
 void end_wait(Wait& wait) {

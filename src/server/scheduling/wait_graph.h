@@ -39,8 +39,13 @@ class Occupation {
 std::shared_ptr<Wait> make_wait(const std::shared_ptr<Seat>& seat,
                                 std::span<const std::shared_ptr<Wait>> requests = {});
 
-/// For the requests by which `model`, which has no seats, answers one that came with `call`.
-std::shared_ptr<Wait> pass_wait_through(Wait& call, std::string model);
+/// For the Request::wait of work that takes no seat, as an ensemble's, and that each of `waiters`
+/// needs. `name` stands for it in a cycle.
+std::shared_ptr<Wait> make_named_wait(std::string name,
+                                      std::span<const std::shared_ptr<Wait>> waiters);
+
+/// `waiter` needs `named`, unless that completes a cycle: then the result spells it out.
+std::optional<std::string> wait_unless_cycle(Wait& waiter, Wait& named);
 
 /// Stands for a thread besides a seat's, such as an event loop's. Put it among the `requests` of
 /// make_wait() for each call that blocks that thread.

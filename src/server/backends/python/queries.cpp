@@ -6,6 +6,8 @@
 
 #include "core/fail.h"
 #include "server/protocol/service.h"
+#include "server/scheduling/load_waits.h"
+#include "server/scheduling/wait_graph.h"
 
 namespace ingot::server {
 namespace {
@@ -105,6 +107,8 @@ void Queries::load_or_unload(Message& query, std::span<const std::byte> payload)
   };
   try {
     ModelManager& manager = service().manager;
+    const Origin origin = jobs_.origin(query.batch, query.holds);
+    const AskingModel asking(make_wait(origin.seat, origin.waits));
     if (query.type == "load_model") {
       manager.load(std::move(query.model), std::move(overrides), done);
     } else {
