@@ -3,8 +3,11 @@
 import concurrent.futures
 import json
 import os
+import re
+import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hosted_models import X_TO_Y, python_model, source_of, x_of
 from tritonclient.utils import InferenceServerException
@@ -78,6 +81,40 @@ def test_readiness_follows_a_worker_that_dies_and_comes_back(client, root):
     wait_until(client.is_server_ready)
     assert line_of(client, "mortal")["state"] == "READY"
     assert y_of(client, "mortal") == 1
+
+
+def test_queued_requests_fail_when_the_last_worker_dies(client, server, root):
+    batching = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 3600000000 }"
+    methods = """
+        def initialize(self, args):
+            while (HERE / "running").exists():
+                time.sleep(0.01)
+
+        def execute(self, requests):
+            (HERE / "running").touch()
+            while not (HERE / "die").exists():
+                time.sleep(0.01)
+            os._exit(3)
+        """
+    file = python_model(root / "models", "doomed", X_TO_Y + batching, methods)
+    client.load_model("doomed")
+
+    def failure():
+        with HTTP.connect(server) as own, pytest.raises(InferenceServerException) as raised:
+            own.infer("doomed", HTTP.inputs(x=np.int32([[0]])))
+        return raised.value.status()
+
+    def are_queued():
+        with urllib.request.urlopen(server.metrics_url) as reply:
+            return re.search(rb'pending_request_count{model="doomed".*} 3\n', reply.read())
+
+    # Two run, two are a batch that is due, and one waits for company.
+    with concurrent.futures.ThreadPoolExecutor(5) as pool:
+        requests = [pool.submit(failure) for _ in range(5)]
+        wait_until(lambda: file.with_name("running").exists() and are_queued())
+        file.with_name("die").touch()
+        assert sorted(request.result() for request in requests) == 2 * ["500"] + 3 * ["503"]
+    client.unload_model("doomed")
 
 
 def test_an_uploaded_folder_lasts_for_restarts_and_goes_with_the_model(client, root):
