@@ -1,5 +1,6 @@
 """A model.py under `ingot serve`, as tritonclient sees it. The models are in backend_models/."""
 
+import collections
 import concurrent.futures
 import contextlib
 import json
@@ -8,6 +9,7 @@ import re
 import shutil
 import socket
 import threading
+import types
 import urllib.request
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 import ingot.backend_utils as pb_utils
 import serving
 from ingot._worker import serve_connection
+from ingot._worker.transfer import read_tensors
 from triton_clients import Protocol, wait_until, write_model
 
 SOURCES = Path(__file__).with_name("backend_models")
@@ -187,6 +190,32 @@ def test_bytes_come_back_with_their_nuls(protocol, client, size):
 
 def test_a_tensor_of_no_strings_comes_back(protocol, client):
     assert echo(protocol, client, {"STRING": np.empty((0, 2), object)})["STRING"].shape == (0, 2)
+
+
+@pytest.mark.parametrize(("name", "datatype"), [("FP32", "FP32"), ("STRING", "BYTES")])
+def test_a_shape_that_numpy_cannot_hold_fails_only_its_request(grpc, name, datatype):
+    vast = GRPC.module.InferInput(f"in_{name}", [0, 0], datatype)
+    vast.set_data_from_numpy(np.empty((0, 0), triton_to_np_dtype(datatype))).set_shape([0, 2**62])
+    with pytest.raises(InferenceServerException, match=f"cannot hold tensor 'in_{name}'") as raised:
+        grpc.infer("echo", [vast])
+    assert raised.value.status() == "StatusCode.INVALID_ARGUMENT"
+    assert echo(GRPC, grpc, {"INT8": np.ones((1, 1), np.int8)})["INT8"] == 1
+
+
+def test_a_tensor_that_cannot_be_read_keeps_no_block():
+    memory = np.zeros(1, np.uint8)
+    segments = {1: types.SimpleNamespace(address=memory.ctypes.data)}
+    lent = {"name": "x", "datatype": "UINT8", "shape": [1], "segment": 1}
+    described = [
+        {**lent, "block": 1},
+        {**lent, "block": 2, "shape": [1] * 99},
+        {**lent, "block": 3},
+    ]
+    released = collections.deque()
+    with contextlib.suppress(pb_utils.TritonModelException):
+        read_tensors(described, bytearray(), segments, released)
+        pytest.fail("NumPy took 99 axes")
+    assert sorted(released) == [1, 2, 3]
 
 
 def test_the_model_is_imported_as_under_triton(grpc, repository):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from .errors import describe
+from .errors import TritonError, TritonModelException, describe, write_error
 from .frames import Message
 from .request import InferenceRequest
 from .response import InferenceResponse
@@ -37,18 +37,29 @@ class Batch:
         self.is_done = False
         """Whether the server knows that the instance is free."""
         self.requests: list[InferenceRequest] = []
+        """Without those whose inputs cannot be read, which have been refused."""
         self._senders: list[ServedSender] = []
         self._session = session
         self._responses: list[Message] = []
         connection = session.connection
         self._payload = Payload(connection)
         for fields in order["requests"]:
-            sender = ServedSender(session, fields.get("key", 0), fields.get("outputs", ()))
+            key = fields.get("key", 0)
+            try:
+                inputs = read_tensors(
+                    fields.get("inputs", ()),
+                    payload,
+                    connection.orders.segments,
+                    connection.released,
+                )
+            except TritonModelException as error:
+                refusal = write_error(TritonError(str(error), TritonError.INVALID_ARG))
+                connection.tell({"type": "response", "key": key, "final": True, "error": refusal})
+                continue
+            sender = ServedSender(session, key, fields.get("outputs", ()))
             request = InferenceRequest.__new__(InferenceRequest)
             request._fields = fields
-            request._inputs = read_tensors(
-                fields.get("inputs", ()), payload, connection.orders.segments, connection.released
-            )
+            request._inputs = inputs
             request._reschedules = False
             request._sender = sender
             self.requests.append(request)

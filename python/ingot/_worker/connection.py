@@ -157,9 +157,11 @@ class Connection:
         """A function of its own, so that no variable keeps a loan until the next reply."""
         reply, payload = reader.read()
         if "outputs" in reply:
-            reply["outputs"] = read_tensors(
-                reply["outputs"], payload, reader.segments, self.released
-            )
+            described = reply.pop("outputs")
+            try:
+                reply["outputs"] = read_tensors(described, payload, reader.segments, self.released)
+            except TritonModelException as error:
+                reply["error"] = {"code": "unsupported", "message": str(error)}
         elif "block" in reply:
             reply["loan"] = Loan(reply, reader.segments[reply.get("segment", 0)], self.released)
         find = self._receivers.get if reply.get("more") else self._receivers.pop

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .datatypes import DTYPES, deserialize_bytes_tensor, pack_bytes
+from .errors import TritonModelException
 from .frames import ALIGNMENT, Message
 from .shared_memory import Loan, Segment
 from .tensor import Tensor, bytes_in
@@ -21,13 +22,16 @@ _BYTE = DTYPES["UINT8"]
 
 
 def read_tensors(
-    described: Iterable[Message],
+    described: Sequence[Message],
     payload: bytearray,
     segments: dict[int, Segment],
     released: deque[int],
 ) -> list[Tensor]:
-    """Tensors over the memory that they came in. Only BYTES are copied, into `bytes` objects."""
-    tensors = []
+    """Tensors over the memory that they came in. Only BYTES are copied, into `bytes` objects.
+
+    Raises TritonModelException for one that NumPy cannot hold, and then keeps no block.
+    """
+    tensors: list[Tensor] = []
     for fields in described:
         datatype = fields["datatype"]
         is_bytes = datatype == "BYTES"
@@ -35,13 +39,22 @@ def read_tensors(
             shape, dtype = (fields.get("size", 0),), _BYTE
         else:
             shape, dtype = fields.get("shape", ()), DTYPES[datatype]
-        if "block" in fields:
-            loan = Loan(fields, segments[fields.get("segment", 0)], released)
-            array = loan.as_array(shape, dtype)
-        else:
-            array = np.ndarray(shape, dtype, payload, fields.get("offset", 0))
-        if is_bytes:
-            array = deserialize_bytes_tensor(array).reshape(fields.get("shape", ()))
+        try:
+            if "block" in fields:
+                loan = Loan(fields, segments[fields.get("segment", 0)], released)
+                array = loan.as_array(shape, dtype)
+            else:
+                array = np.ndarray(shape, dtype, payload, fields.get("offset", 0))
+            if is_bytes:
+                array = deserialize_bytes_tensor(array).reshape(fields.get("shape", ()))
+        except ValueError as error:
+            # Any client can send one, such as an empty tensor of the shape [0, 2**62].
+            unread = described[len(tensors) + 1 :]
+            released.extend(other["block"] for other in unread if "block" in other)
+            raise TritonModelException(
+                f"NumPy cannot hold tensor '{fields['name']}' of the shape "
+                f"{fields.get('shape')}: {error}"
+            ) from None
         tensor = Tensor.__new__(Tensor)
         tensor._name = fields["name"]
         tensor._datatype = datatype

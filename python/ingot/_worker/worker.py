@@ -156,6 +156,9 @@ class Worker:
         session = self.session
         session.verbose = "verbose" in order
         batch = Batch(session, order, payload)
+        if not batch.requests:
+            batch.report()
+            return True
         if session.decoupled:
             decoupled_batch.set(batch)
         else:
