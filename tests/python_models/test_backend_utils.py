@@ -207,6 +207,18 @@ def test_a_request_gives_back_what_it_was_made_with():
     assert request_of().parameters() == "{}"
 
 
+def test_text_may_be_bytes_as_a_tensor_holds_it():
+    tensor = pb_utils.Tensor("é".encode(), np.ones(1))
+    request = pb_utils.InferenceRequest(
+        model_name=b"m", request_id=b"r", inputs=[tensor], requested_output_names=[np.bytes_("y")]
+    )
+    assert (tensor.name(), request.request_id()) == ("é", "r")
+    assert request.requested_output_names() == {"y"}
+    assert pb_utils.TritonError(b"bad").message() == "bad"
+    family = pb_utils.MetricFamily("c", "", pb_utils.MetricFamily.COUNTER)
+    assert family.Metric({"by": b"me"}) is family.Metric({"by": "me"})
+
+
 def test_a_sender_records_what_was_sent_when_it_was_sent():
     request = request_of()
 

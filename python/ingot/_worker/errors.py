@@ -39,8 +39,8 @@ class TritonError:
     ALREADY_EXISTS = _ErrorCode.ALREADY_EXISTS
     CANCELLED = _ErrorCode.CANCELLED
 
-    def __init__(self, message: str, code: int = INTERNAL) -> None:
-        self._message = expect(message, str, "an error's message")
+    def __init__(self, message: str | bytes, code: int = INTERNAL) -> None:
+        self._message = expect_text(message, "an error's message")
         self._code = _ErrorCode(code)
 
     def message(self) -> str:
@@ -88,6 +88,11 @@ def expect(value: Any, kind: type[_T], what: str) -> _T:
     if not isinstance(value, kind):
         raise TypeError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
     return value
+
+
+def expect_text(value: Any, what: str) -> str:
+    """Also takes bytes, as Triton does, since a name often comes out of a BYTES tensor."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else expect(value, str, what)
 
 
 def describe(exception: BaseException) -> str:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable
 
 from .connection import Connection
-from .errors import TritonModelException, expect
+from .errors import TritonModelException, expect, expect_text
 from .frames import Message
 from .session import current_session
 
@@ -137,8 +137,10 @@ class MetricFamily:
     ) -> _Series:
         """The series with these labels. A histogram needs the upper bounds of its buckets."""
         labels = {} if labels is None else expect(labels, dict, "labels")
-        for name, value in labels.items():
-            expect(value, str, "the value of label " + repr(expect(name, str, "a label's name")))
+        labels = {
+            expect_text(name, "a label's name"): expect_text(value, f"the value of label {name!r}")
+            for name, value in labels.items()
+        }
         bounds = self._checked_bounds(buckets)
         if self._connection is None:
             return self._local.setdefault(frozenset(labels.items()), _LocalMetric(self._kind))

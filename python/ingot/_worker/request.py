@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
 from .calls import call, call_async
-from .errors import TritonModelException, expect
+from .errors import TritonModelException, expect, expect_text
 from .parameters import checked_parameters, parameters_json
 from .sender import InferenceResponseSender, RecordingSender
 from .tensor import Tensor, tensor_list
@@ -57,11 +57,11 @@ class InferenceRequest:
 
     def __init__(
         self,
-        request_id: str = "",
+        request_id: str | bytes = "",
         correlation_id: int | str = 0,
         inputs: Sequence[Tensor] | None = None,
         requested_output_names: Iterable[str] | None = None,
-        model_name: str | None = None,
+        model_name: str | bytes | None = None,
         model_version: int = -1,
         flags: int = 0,
         timeout: int = 0,
@@ -72,7 +72,7 @@ class InferenceRequest:
         """`timeout` is in microseconds. No `requested_output_names`, as in [], means all."""
         if inputs is None or requested_output_names is None or model_name is None:
             raise TypeError("a request needs inputs, requested_output_names and model_name")
-        if isinstance(requested_output_names, str):
+        if isinstance(requested_output_names, (str, bytes)):
             raise TypeError("requested_output_names must be a list of names, not one name")
         if preferred_memory is not None:
             expect(preferred_memory, PreferredMemory, "preferred_memory")
@@ -81,11 +81,11 @@ class InferenceRequest:
         if not isinstance(correlation_id, str):
             correlation_id = _unsigned(correlation_id, "a correlation_id that is not a str")
         version = operator.index(model_version)
-        outputs = [expect(name, str, "an output's name") for name in requested_output_names]
+        outputs = [expect_text(name, "an output's name") for name in requested_output_names]
         self._fields = {
-            "model": expect(model_name, str, "model_name"),
+            "model": expect_text(model_name, "model_name"),
             "version": "" if version == -1 else str(version),
-            "id": expect(request_id, str, "request_id"),
+            "id": expect_text(request_id, "request_id"),
             "outputs": list(dict.fromkeys(outputs)),
             "parameters": {} if parameters is None else checked_parameters(parameters),
             "correlation_id": correlation_id,

@@ -6,7 +6,7 @@ import numpy as np
 
 from .datatypes import DATATYPES, NUMBERS, Array, elements_as_bytes
 from .dlpack import CPU, from_producer, to_capsule
-from .errors import TritonModelException, expect
+from .errors import TritonModelException, expect_text
 
 
 class Tensor:
@@ -22,7 +22,7 @@ class Tensor:
 
     def __init__(self, name: str, array: Array) -> None:
         if type(name) is not str or not name:
-            name = str(expect(name, str, "a tensor's name"))
+            name = str(expect_text(name, "a tensor's name"))
             if not name:
                 raise TritonModelException("a tensor's name cannot be empty")
         self._name = name

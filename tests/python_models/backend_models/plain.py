@@ -188,8 +188,8 @@ class TritonPythonModel:
         config = json.loads(self.args["model_config"]) | {"name": "sent", "instance_group": []}
         source = (folder / "1/model.py").read_bytes() + b"#" * 100_000
         seen = [pb_utils.is_model_ready("spare")]
-        pb_utils.load_model("spare")
-        seen += [pb_utils.is_model_ready("spare", "1"), pb_utils.is_model_ready("spare", "2")]
+        pb_utils.load_model(b"spare")
+        seen += [pb_utils.is_model_ready(b"spare", b"1"), pb_utils.is_model_ready("spare", "2")]
         pb_utils.unload_model("spare")
         pb_utils.load_model("sent", json.dumps(config), {"file:1/model.py": source})
         seen += [pb_utils.is_model_ready("sent"), refusal(lambda: pb_utils.load_model("missing"))]
