@@ -366,6 +366,20 @@ def test_a_model_that_is_not_decoupled_may_use_its_sender_once(grpc):
         assert "decoupled" in said(run(grpc, "note", name=name))
 
 
+def test_a_threads_call_is_not_taken_for_a_later_requests(server, grpc):
+    def id_of_call(case, request_id):
+        return said(
+            grpc.infer("plain", inputs_of(), parameters={"case": case}, request_id=request_id)
+        )
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        first = pool.submit(id_of_call, "call_from_thread", "first")
+        logged(server, "a thread is waiting to call")
+        assert id_of_call("release_thread", "second") == "second"
+        assert first.result() == ""
+    assert id_of_call("call_from_pool", "third") == "third"
+
+
 def test_a_call_from_initialize_raises(grpc):
     assert "initialize" in said(run(grpc, "note", name="initialize"))
 

@@ -34,7 +34,9 @@ class Session:
 
     def note_batch(self, query: Message, blocks: bool) -> None:
         """Says in a query of this thread's on behalf of which batch it is made."""
-        batch = decoupled_batch.get(None) if self.decoupled else self.batch
+        # If several batches may be open, a guess would give one client's call to another.
+        is_ambiguous = self.decoupled or self.silent_since
+        batch = context_batch.get(None) if is_ambiguous else self.batch
         if batch is not None:
             query["batch"] = batch.number
             query["holds"] = batch.is_held_by_call(blocks)
@@ -42,7 +44,7 @@ class Session:
 
 # Tasks inherit these and threads do not, so a worker that has a process also sets the fallback.
 thread_session: contextvars.ContextVar[Session] = contextvars.ContextVar("thread_session")
-decoupled_batch: contextvars.ContextVar[Batch] = contextvars.ContextVar("decoupled_batch")
+context_batch: contextvars.ContextVar[Batch] = contextvars.ContextVar("context_batch")
 _process_session: Session | None = None
 
 

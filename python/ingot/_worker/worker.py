@@ -20,7 +20,7 @@ from .housekeeping import Housekeeping
 from .model_config import ModelConfig, using_decoupled_model_transaction_policy
 from .model_file import load_model_class
 from .readiness import Readiness
-from .session import Session, decoupled_batch, thread_session
+from .session import Session, context_batch, thread_session
 
 if TYPE_CHECKING:
     from .event_loop import EventLoop
@@ -159,9 +159,8 @@ class Worker:
         if not batch.requests:
             batch.report()
             return True
-        if session.decoupled:
-            decoupled_batch.set(batch)
-        else:
+        context_batch.set(batch)
+        if not session.decoupled:
             session.batch = batch
         try:
             # A list of its own, which the model may change.

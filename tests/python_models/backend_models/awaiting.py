@@ -37,6 +37,9 @@ class TritonPythonModel:
     async def process(self, request):
         return says(os.getpid())
 
+    async def identify(self, request):
+        return says(request.request_id())
+
     async def raises(self, request):
         await asyncio.sleep(0)
         raise ValueError("bad luck")

@@ -1,5 +1,6 @@
 """A model that is neither decoupled nor async, and takes one request at a time."""
 
+import concurrent.futures
 import json
 import multiprocessing
 import os
@@ -17,6 +18,15 @@ from .common import FINAL, gives, refusal, run_case, says, x_of
 def log_from_child():
     pb_utils.Logger.log_info("from a child")
     return os.getpid()
+
+
+def id_of_a_call():
+    return pb_utils.InferenceRequest(
+        model_name=b"awaiting",
+        inputs=[pb_utils.Tensor("x", np.zeros(1, np.int32))],
+        requested_output_names=[],
+        parameters={"case": "identify"},
+    ).exec()
 
 
 class TritonPythonModel:
@@ -148,6 +158,28 @@ class TritonPythonModel:
 
     def from_thread(self, request):
         threading.Timer(0.05, lambda: request.get_response_sender().send(says(7), FINAL)).start()
+
+    def call_from_thread(self, request):
+        """Its thread makes the call, and answers, during the `execute` of `release_thread`."""
+
+        def call():
+            self.released.wait()
+            request.get_response_sender().send(id_of_a_call())
+
+        self.released = threading.Event()
+        self.thread = threading.Thread(target=call)
+        self.thread.start()
+        pb_utils.Logger.log_info("a thread is waiting to call")
+
+    def release_thread(self, request):
+        own = id_of_a_call()
+        self.released.set()
+        self.thread.join()
+        return [own]
+
+    def call_from_pool(self, request):
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            return [pool.submit(id_of_a_call).result()]
 
     def until_cancelled(self, request):
         pb_utils.Logger.log_info("waiting to be cancelled")
