@@ -403,6 +403,8 @@ def test_each_request_of_a_batch_gets_its_own_response(server, grpc):
     for index in (0, 2, 3):
         assert calls[index].result().as_numpy("batch").item() == 4
         assert np.array_equal(calls[index].result().as_numpy("y"), 2 * rows[index])
+    (warning,) = logged(server, "in the same memory in two responses")
+    assert "output 'batch'" in warning
 
 
 def test_a_model_needs_no_configuration_and_is_finalized(protocol, client, repository):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+import numpy as np
+
 from .errors import TritonError, TritonModelException, describe, write_error
 from .frames import Message
 from .request import InferenceRequest
@@ -96,6 +98,8 @@ class Batch:
             for request, sender, response in zip(self.requests, self._senders, returned):
                 if response is not None:
                     self._answer(request, sender, response)
+            if len(returned) > 1:
+                self._warn_of_shared_memory(returned[0], returned[1])
 
     def fail(self, text: str) -> None:
         """Fails the requests that are still open."""
@@ -144,6 +148,26 @@ class Batch:
                 text = f"the response could not be sent: {describe(error)}"
         self._session.connection.log("error", text)
         self._responses.append(sender.failure(text))
+
+    def _warn_of_shared_memory(self, first: object, second: object) -> None:
+        """Two responses show a loop that refills one array, but a constant looks the same."""
+        if not isinstance(first, InferenceResponse) or not isinstance(second, InferenceResponse):
+            return
+        warned = self._session.shared_outputs
+        for one, other in zip(first._tensors, second._tensors):
+            if (
+                np.may_share_memory(one._array, other._array)
+                and one is not other
+                and one._elements is None
+                and one._name not in warned
+            ):
+                warned.add(one._name)
+                self._session.connection.log(
+                    "warning",
+                    f"output '{one._name}' is in the same memory in two responses of one batch, so "
+                    "both clients get what was written last. Unless it is a constant, give each "
+                    "response an array of its own",
+                )
 
     def _leave_to_senders(self) -> None:
         for sender in self._senders:

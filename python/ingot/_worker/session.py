@@ -25,6 +25,8 @@ class Session:
         self.decoupled = False
         self.declared_outputs: set[str] = set()
         """And those that the log has already called unknown."""
+        self.shared_outputs: set[str] = set()
+        """Those that the log has already called shared between responses."""
         self.is_serving = False
         """True between `initialize` and `finalize`."""
         self.batch: Batch | None = None

@@ -20,12 +20,13 @@ class TritonPythonModel:
         self.marker = Path(args["model_repository"]).parents[1] / f"{args['model_name']}.finalized"
 
     def execute(self, requests):
-        size = pb_utils.Tensor("batch", np.array([[len(requests)]], np.int32))
+        size = np.array([[len(requests)]], np.int32)
         responses = []
         while requests:
             x = pb_utils.get_input_tensor_by_name(requests.pop(0), "x").as_numpy()
             error = pb_utils.TritonError("negative") if x.min() < 0 else None
-            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("y", 2 * x), size], error))
+            outputs = [pb_utils.Tensor("y", 2 * x), pb_utils.Tensor("batch", size[:])]
+            responses.append(pb_utils.InferenceResponse(outputs, error))
         return responses
 
     def finalize(self):
