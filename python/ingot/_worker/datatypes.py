@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, Any]
+else:
+    Array = np.ndarray  # It takes no subscript before NumPy 1.22.
 
 # By the protocol's name, in the order of Triton's numbers, which start at 1.
 _SCALARS: dict[str, type] = {
