@@ -10,6 +10,7 @@ import shutil
 import socket
 import threading
 import types
+import unittest.mock
 import urllib.request
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 import ingot.backend_utils as pb_utils
 import serving
 from ingot._worker import serve_connection
+from ingot._worker.connection import Connection
 from ingot._worker.transfer import read_tensors
 from triton_clients import Protocol, wait_until, write_model
 
@@ -216,6 +218,14 @@ def test_a_tensor_that_cannot_be_read_keeps_no_block():
         read_tensors(described, bytearray(), segments, released)
         pytest.fail("NumPy took 99 axes")
     assert sorted(released) == [1, 2, 3]
+
+
+def test_sending_does_not_swallow_what_a_signal_handler_raises():
+    sock = unittest.mock.Mock(**{"sendall.side_effect": [BrokenPipeError(32, ""), TimeoutError()]})
+    connection = Connection(sock, on_lost=lambda: None)
+    connection.log("info", "the server has gone")
+    with pytest.raises(TimeoutError):
+        connection.log("info", "the model's alarm rings")
 
 
 def test_the_model_is_imported_as_under_triton(grpc, repository):

@@ -61,7 +61,9 @@ class Connection:
         try:
             with self._sending:
                 self._socket.sendall(frame, _NO_SIGPIPE)
-        except OSError:
+        except OSError as error:
+            if error.errno is None:
+                raise  # From the model's signal handler, such as a TimeoutError for SIGALRM.
             raise TritonModelException(_GONE) from None
 
     def tell(self, message: Message, payload: Payload | None = None) -> None:
