@@ -454,7 +454,7 @@ def test_a_model_that_cannot_start_says_why(grpc, repository, source, message):
         grpc.load_model("broken")
 
 
-@pytest.mark.parametrize("cause", ["unready", "hang"])
+@pytest.mark.parametrize("cause", ["unready", pytest.param("hang", marks=pytest.mark.full)])
 def test_is_ready_decides_readiness(grpc, repository, cause):
     marker = repository / "plain" / cause
     marker.touch()
