@@ -8,6 +8,8 @@
 #include <mutex>
 #include <utility>
 
+#include "server/protocol/slow_readers.h"
+
 namespace ingot {
 namespace {
 
@@ -67,21 +69,20 @@ struct AnswerQueue::Inbox {
   void receive(Answer answer) {
     std::unique_lock lock(mutex);
     if (closed) return;
-    const bool overflows = bytes > max_bytes && !answer.outputs.empty();
+    const bool overflows =
+        cancellation && bytes > max_bytes + head_start && !answer.outputs.empty();
     if (overflows) {
       answer = {.error = Error(Code::kUnavailable,
                                fmt::format("more than {} bytes of the stream's results were "
                                            "unread: read faster, or raise max_stream_backlog",
                                            max_bytes))};
-      abandoned = true;
     }
     closed = answer.final;
     bytes += size_of(answer);
     answers.push_back(std::move(answer));
-    const bool cancels = overflows && cancellation;
     lock.unlock();
     changed.notify_all();
-    if (cancels) cancellation->cancel();
+    if (overflows) cancellation->cancel();
     if (arrived) arrived();
   }
 
@@ -97,9 +98,12 @@ struct AnswerQueue::Inbox {
   std::size_t bytes = 0;
   /// No answer is added any more.
   bool closed = false;
-  bool abandoned = false;
+  /// The bytes that came before the model could be told to wait.
+  std::size_t head_start = 0;
   /// Set once, when the call has started, by when it may have many answers.
   std::optional<server::CancellationToken> cancellation;
+  /// For a stream. It is last, since it reads the rest.
+  std::optional<server::ReaderWatch> watch;
 };
 
 AnswerQueue::AnswerQueue(EmbeddedServer& server, server::Call call, const server::Origin& origin,
@@ -113,11 +117,15 @@ AnswerQueue::AnswerQueue(EmbeddedServer& server, server::Call call, const server
         if (!answer.final && !answer.error && answer.outputs.empty()) return;
         inbox->receive(std::move(answer));
       });
-  std::unique_lock lock(inbox_->mutex);
+  if (inbox_->streams) {
+    inbox_->watch.emplace(cancellation, inbox_->max_bytes, [inbox = inbox_.get()] {
+      const std::lock_guard lock(inbox->mutex);
+      return inbox->bytes;
+    });
+  }
+  const std::lock_guard lock(inbox_->mutex);
   inbox_->cancellation = cancellation;
-  const bool abandoned = inbox_->abandoned;
-  lock.unlock();
-  if (abandoned) cancellation.cancel();
+  inbox_->head_start = inbox_->bytes;
 }
 
 bool AnswerQueue::wait_for(std::chrono::milliseconds time) const {

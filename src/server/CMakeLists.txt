@@ -41,7 +41,8 @@ server_sources(observability
   trace_file.cpp trace_record.cpp)
 server_sources(protocol
   access.cpp byte_budget.cpp call.cpp classification.cpp compression.cpp header_filter.cpp
-  packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp)
+  packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp
+  slow_readers.cpp)
 server_sources(repository
   binding.cpp compiled_model.cpp deployment.cpp hosted_model.cpp life_cycle.cpp listing.cpp
   loader.cpp model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp

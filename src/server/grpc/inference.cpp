@@ -1,11 +1,13 @@
 #include "server/grpc/inference.h"
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <utility>
 
 #include "core/fail.h"
 #include "server/grpc/infer_codec.h"
+#include "server/protocol/slow_readers.h"
 
 namespace ingot::server::rpc {
 namespace {
@@ -82,6 +84,7 @@ class Requests {
     ++unanswered_;
   }
 
+  [[nodiscard]] const CancellationToken& cancellation() const { return cancellation_; }
   void count_answer() { --unanswered_; }
   [[nodiscard]] std::size_t unanswered() const { return unanswered_; }
 
@@ -226,16 +229,30 @@ class StreamInfer final : public Handler {
     std::optional<std::uint64_t> turn;
   };
 
+  /// The bytes of answers on their way to the reader, for other threads to see.
+  struct Unread {
+    /// Made, and not yet with the call's thread.
+    std::atomic<std::size_t> posted = 0;
+    std::atomic<std::size_t> unwritten = 0;
+  };
+
   void start(const Incoming& incoming, const ModelInferRequest& message, Ticket& ticket) {
     if (draining_) throw stopping_error();
     Parameters parameters = decode_parameters(message);
     const bool wants_empty_final = take_wish_for_empty_final(parameters);
     auto model = requests_.find_model(message, parameters);
-    if (!model->decoupled) ticket.turn = take_turn();
+    if (!model->decoupled) {
+      ticket.turn = take_turn();
+    } else if (!watch_) {
+      watch_.emplace(requests_.cancellation(), max_backlog_,
+                     [unread = unread_] { return unread->posted + unread->unwritten; });
+    }
     requests_.start(incoming, message, std::move(model), parameters,
-                    [=, this](const ReplyPlan& plan, const Request& request, Response response) {
+                    [=, this, unread = unread_](const ReplyPlan& plan, const Request& request,
+                                                Response response) {
                       Answer answer =
                           answer_of(plan, request, std::move(response), wants_empty_final);
+                      unread->posted += answer.size();
                       return [this, ticket, answer = std::move(answer)]() mutable {
                         on_answer(ticket, std::move(answer));
                       };
@@ -252,8 +269,10 @@ class StreamInfer final : public Handler {
       requests_.count_answer();
       held_ -= ticket.size;
     }
+    const std::size_t size = answer.size();
     deliver(ticket, std::move(answer));
     proceed();
+    unread_->posted -= size;
   }
 
   void deliver(const Ticket& ticket, Answer answer) {
@@ -269,7 +288,7 @@ class StreamInfer final : public Handler {
     }
   }
 
-  /// Reading no more does not hold back a decoupled model, so only a limit can.
+  /// Reading no more does not hold back a decoupled model, and not all of them can wait.
   void send_unordered(Answer answer) {
     if (answer.message && call_.unwritten() > max_backlog_) {
       call_.abort({StatusCode::kResourceExhausted,
@@ -290,6 +309,7 @@ class StreamInfer final : public Handler {
   }
 
   void proceed() {
+    unread_->unwritten = call_.unwritten();
     if (requests_.unanswered() == 0 && (half_closed_ || draining_)) {
       // Unless the client has said that it sent no more, OK could hide a request that is lost.
       call_.finish(half_closed_ ? Status() : status_of(stopping_error()), {});
@@ -303,6 +323,9 @@ class StreamInfer final : public Handler {
   const std::size_t max_backlog_;
   const bool errors_end_it_;
   Requests requests_;
+  const std::shared_ptr<Unread> unread_ = std::make_shared<Unread>();
+  /// From the first request to a decoupled model.
+  std::optional<ReaderWatch> watch_;
 
   /// From the oldest answer that has not come, whose turn is `first_turn_`.
   std::deque<std::optional<Answer>> in_order_;

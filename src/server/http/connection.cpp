@@ -256,7 +256,14 @@ void Connection::write_response(HttpResponse response) {
   write(&Connection::on_response_sent);
 }
 
-void Connection::send_event(std::string data) { pass_on(events_.add(data)); }
+void Connection::send_event(std::string data) {
+  std::call_once(watched_, [this] {
+    watch_.emplace(cancellation_, site_.limits.max_stream_backlog,
+                   [this] { return events_.backlog(); });
+  });
+  pass_on(events_.add(data));
+}
+
 void Connection::end_events() { pass_on(events_.end()); }
 
 void Connection::pass_on(EventBuffer::Duty duty) {

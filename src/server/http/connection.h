@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_set>
@@ -12,6 +13,7 @@
 #include "server/http/socket.h"
 #include "server/http/tls.h"
 #include "server/http/wire.h"
+#include "server/protocol/slow_readers.h"
 
 namespace ingot::server {
 
@@ -129,6 +131,9 @@ class Connection final : public HttpClient, public std::enable_shared_from_this<
   /// Its coding does not change while the handler has the request, so respond() may read that.
   ResponseForm form_;
   EventBuffer events_;
+  /// From the first event, so other connections cost nothing.
+  std::optional<ReaderWatch> watch_;
+  std::once_flag watched_;
   HttpResponse response_;
   std::string head_;
   std::vector<asio::const_buffer> output_;

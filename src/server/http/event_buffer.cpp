@@ -33,6 +33,11 @@ std::optional<EventBuffer::Events> EventBuffer::take() {
   return events;
 }
 
+std::size_t EventBuffer::backlog() {
+  const std::lock_guard lock(mutex_);
+  return being_written_ + waiting_.text.size();
+}
+
 EventBuffer::Duty EventBuffer::wake_writer() {
   return std::exchange(writer_awake_, true) ? Duty::kNone : Duty::kWrite;
 }

@@ -34,6 +34,8 @@ class EventBuffer {
   [[nodiscard]] Duty end();
   /// What it returns counts as waiting until the next call.
   std::optional<Events> take();
+  /// The bytes that wait.
+  [[nodiscard]] std::size_t backlog();
 
  private:
   Duty wake_writer();
