@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ingot import _native_server
-from ingot._compile import _integer, _wrong
+from ingot._compile import _wrong
+from ingot._server_arguments import optional_version, text
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -51,23 +52,6 @@ class Call(NamedTuple):
             bell,
             ticket,
         )
-
-
-def text(place: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise _wrong(place, "a string", value)
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise _wrong(place, "a string without surrogates", value) from None
-    return value
-
-
-def optional_version(version: object) -> int | str | None:
-    """Clients write a version as a string."""
-    if isinstance(version, str):
-        return text("version", version)
-    return None if version is None else _integer("version", version)
 
 
 def _names(outputs: object) -> list[str]:

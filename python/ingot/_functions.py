@@ -15,8 +15,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
+from ingot import _conversion
 from ingot._context import BoundModel, running
-from ingot._errors import Error, InvalidArgument, UnrecoverableError
+from ingot._errors import Error, UnrecoverableError
 from ingot._event_loop import EventLoop
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ current_call: "ContextVar[_FunctionCall]" = ContextVar("ingot.current_call")
 _logger = logging.getLogger("ingot")
 # How long a server that stops waits for the tasks that a function has left to be cancelled.
 _CLEAN_UP_SECONDS = 2.0
+# Seconds between the looks of a generator that waits for its readers.
+_FIRST_PAUSE = 0.001
+_LONGEST_PAUSE = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,25 +45,20 @@ class Instance:
     @property
     def max_calls(self) -> int:
         """How many may be under way. Further requests stay in the model's queue."""
-        # ingot.pytriton marks its functions so, as PyTriton overlaps only decoupled calls.
-        takes_turns = getattr(self.function, "_ingot_takes_turns", None) is True
-        return 1 if takes_turns and not self.model.config.decoupled else 1024
+        # PyTriton overlaps only decoupled calls.
+        return 1 if self._as_pytriton and not self.model.config.decoupled else 1024
+
+    @property
+    def convert(self) -> Callable[..., Any]:
+        return _conversion.at_any_cost if self._as_pytriton else _conversion.keeping_values
+
+    @property
+    def _as_pytriton(self) -> bool:
+        return getattr(self.function, "_ingot_as_pytriton", None) is True
 
     def start(self, alarm: int) -> "Runner":
         """The eventfd `alarm` is raised when a call may no longer be wanted."""
         return Runner(self, alarm)
-
-
-def make_instances(model: BoundModel, on_fatal: Callable[[BaseException], None]) -> list[Instance]:
-    if not model.callables:
-        raise InvalidArgument(f"model '{model.name}': the list of functions is empty")
-    for function in model.callables:
-        if not callable(function):
-            raise InvalidArgument(
-                f"model '{model.name}': expected a function or a list of functions, "
-                f"got a {type(function).__name__}"
-            )
-    return [Instance(model, function, on_fatal) for function in model.callables]
 
 
 class Runner:
@@ -167,6 +166,10 @@ class Runner:
         call.send()
         if self._decoupled:
             await asyncio.sleep(0)  # The other streams' turn.
+            pause = _FIRST_PAUSE
+            while call.is_ahead:
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE)
         if call.wanted:
             return True
         self._ending.add(call)

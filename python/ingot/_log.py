@@ -1,8 +1,11 @@
 """Joins the native log to the `ingot` logger."""
 
 import atexit
+import contextlib
 import logging
 import os
+import warnings
+from collections.abc import Iterator
 
 from ingot import _native
 
@@ -23,21 +26,37 @@ def emit(level: int, message: str, switched_on: bool) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def flushed() -> Iterator[None]:
+    """What the server's threads log meanwhile has reached the logger afterwards."""
+    try:
+        yield
+    finally:
+        _native.flush_log()
+
+
 class _LevelCache(dict[int, bool]):
     """`logging` announces no change of level, but clears each logger's cache after every one."""
 
+    was_cleared = False
+
     def clear(self) -> None:
         super().clear()
+        self.was_cleared = True
         _native.set_log_level(max(_logger.getEffectiveLevel(), _logger.manager.disable + 1))
 
 
 def follow_logger() -> None:
     """From now on, native code does not even format a message that the logger would drop."""
-    if os.environ.get("INGOT_LOG_LEVEL"):
-        _logger.setLevel(_native.log_level())
-    if isinstance(vars(_logger).get("_cache"), dict):
-        cache = vars(_logger)["_cache"] = _LevelCache()
-        cache.clear()
-    else:
+    cache = vars(_logger)["_cache"] = _LevelCache()
+    _logger.setLevel(_native.log_level() if os.environ.get("INGOT_LOG_LEVEL") else _logger.level)
+    # The cache is private to `logging`, so see that it still works that way.
+    if not cache.was_cleared:
         _native.set_log_level(logging.DEBUG)
+        warnings.warn(
+            "Ingot cannot follow the level of the 'ingot' logger in this Python, so it hands the "
+            "logger every message, which slows a server",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     atexit.register(_native.close_log)

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import gc
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -441,6 +442,29 @@ def test_text_is_sent_as_utf8(server, infer, dtype):
 def test_a_result_is_converted_to_the_declared_dtype(server, infer):
     name = bind(server, lambda _: [{"y": np.array([[1.5, 2]], np.float64), "extra": row(0)}])
     np.testing.assert_array_equal(infer(name, row(0)), row(1.5, 2), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kept", "lost", "dtype"),
+    [
+        (2.0, 2.5, np.int32),
+        (-3.0, np.nan, np.int64),
+        (127, 128, np.int8),
+        (2**63 - 1, -1, np.uint64),
+        (1, 2, np.bool_),
+        (np.inf, 1e39, np.float32),
+        (1024, 70_000, np.float16),
+    ],
+)
+def test_a_conversion_that_would_change_a_value_is_an_error(server, kept, lost, dtype):
+    results = iter([np.array([[kept]]), np.array([[kept, lost]])])
+    outputs = [ingot.TensorSpec("y", dtype, (-1, -1))]
+    name = bind(server, lambda _: [{"y": next(results)}], outputs=outputs)
+    y = server.infer(name, {"x": row(0)})["y"]
+    assert (y.dtype, y.item()) == (dtype, kept)
+    complaint = f"output 'y': .* value {re.escape(str(lost))} does not fit .* {np.dtype(dtype)}"
+    with pytest.raises(ingot.Error, match=complaint):
+        server.infer(name, {"x": row(0)})
 
 
 @pytest.mark.parametrize(

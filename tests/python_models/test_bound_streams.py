@@ -1,12 +1,16 @@
 """Bound functions that are decoupled."""
 
 import asyncio
-import itertools
+import contextlib
+import http.client
+import json
 import threading
 
+import grpc
 import numpy as np
 import pytest
 from bound_functions import PATIENCE, GrpcStream, bind, full_batches, row, running_server
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 import ingot
@@ -164,21 +168,96 @@ def test_a_batch_goes_on_while_any_request_is_wanted(server, bind_stream):
     assert values(staying) == [0, 1, 2]
 
 
-def test_a_generator_is_stopped_when_nobody_reads(server, bind_stream):
-    steps, closed = itertools.count(), threading.Event()
+class Flood:
+    """Yields 40 results of half a MiB, which is more than the backlog and the sockets hold."""
+
+    STEPS = 40
+
+    def __init__(self, server, monkeypatch):
+        self.begin, self.waiting, self.closed = (threading.Event() for _ in range(3))
+        sleep = asyncio.sleep
+
+        async def noted_sleep(seconds):
+            if seconds > 0:
+                self.waiting.set()
+            await sleep(seconds)
+
+        monkeypatch.setattr(asyncio, "sleep", noted_sleep)
+        self.name = bind(
+            server,
+            self.steps,
+            outputs=[ingot.TensorSpec("y", bytes, (-1, 1))],
+            decoupled=True,
+            batcher=None,
+        )
+
+    def steps(self, requests):
+        try:
+            assert self.begin.wait(PATIENCE)
+            for n in range(self.STEPS):
+                yield [{"y": np.array([[str(n).ljust(1 << 19)]], object)}]
+        finally:
+            self.closed.set()
+
+    def wait_until_held_up(self):
+        self.begin.set()
+        assert self.waiting.wait(PATIENCE)
+
+
+def read_in_process(server, flood):
+    results = server.infer_stream(flood.name, {"x": row(0)})
+    flood.wait_until_held_up()
+    return [result["y"].item() for result in results]
+
+
+def read_by_grpc(server, flood):
+    message = service_pb2.ModelInferRequest(model_name=flood.name, raw_input_contents=[bytes(4)])
+    message.inputs.add(name="x", datatype="FP32", shape=[1, 1])
+    address, fixed_window = f"127.0.0.1:{server.grpc_port}", [("grpc.http2.bdp_probe", 0)]
+    with grpc.insecure_channel(address, fixed_window) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        replies = stub.ModelStreamInfer(iter([message]), timeout=PATIENCE)
+        flood.wait_until_held_up()
+        return [reply.infer_response.raw_output_contents[0][4:] for reply in replies]
+
+
+def read_by_http(server, flood):
+    client = http.client.HTTPConnection("127.0.0.1", server.http_port, timeout=PATIENCE)
+    with contextlib.closing(client):
+        client.request("POST", f"/v2/models/{flood.name}/generate_stream", '{"x": 0}')
+        flood.wait_until_held_up()
+        events = client.getresponse().read().split(b"data: ")[1:]
+        return [json.loads(event)["y"] for event in events]
+
+
+@pytest.mark.parametrize("read", [read_in_process, read_by_grpc, read_by_http])
+def test_a_generator_waits_for_a_slow_reader(server, monkeypatch, read):
+    assert list(map(int, read(server, Flood(server, monkeypatch)))) == list(range(Flood.STEPS))
+
+
+def test_a_generator_that_waits_can_be_cancelled(server, monkeypatch):
+    flood = Flood(server, monkeypatch)
+    unread = server.infer_stream(flood.name, {"x": row(0)})
+    flood.wait_until_held_up()
+    assert not flood.closed.is_set()
+    unread.cancel()
+    assert flood.closed.wait(PATIENCE)
+
+
+def test_a_reader_that_stalls_does_not_hold_up_its_batch(server, bind_stream):
+    begin = threading.Event()
 
     def flood(requests):
-        try:
-            for _ in steps:
-                yield [{"y": np.zeros((1, 1 << 18), np.float32)}]
-        finally:
-            closed.set()
+        assert begin.wait(PATIENCE)
+        for _ in range(20):
+            yield [{"y": np.zeros((1, 1 << 18), np.float32)}] * 2
 
-    unread = server.infer_stream(bind_stream(flood), {"x": row(0)})
-    assert closed.wait(PATIENCE)
-    assert next(steps) < 16
-    with pytest.raises(ingot.Error, match="max_stream_backlog"):
-        list(unread)
+    name = bind_stream(flood, **full_batches(2))
+    stalled, reading = (server.infer_stream(name, {"x": row(n)}) for n in range(2))
+    begin.set()
+    assert sum(1 for _ in reading) == 20
+    with pytest.raises(ingot.Error, match="raise max_stream_backlog"):
+        list(stalled)
 
 
 def test_a_generator_may_call_another_model_but_not_its_own(server, bind_stream):

@@ -114,6 +114,14 @@ def test_read_only_inputs_are_copied():
     assert not given.any()
 
 
+def test_a_result_is_cast_as_by_astype():
+    with make_triton() as triton:
+        integers = [Tensor(name="y", dtype=np.uint8, shape=(2,))]
+        triton.bind("cast", lambda _: [{"y": np.array([[1.75, 2]])}], TENSORS[0], integers)
+        results = triton._server.infer("cast", {"x": np.zeros((1, 2), np.float32)})
+    assert results["y"].tolist() == [[1, 2]]
+
+
 def test_each_version_of_one_function_has_its_own_context():
     @decorators.triton_context
     @decorators.batch

@@ -593,15 +593,3 @@ def test_a_stream_gives_each_result_and_can_be_cancelled(running, name):
     stream.cancel()
     assert list(stream) == []
     assert counter.ended.wait(PATIENCE)
-
-
-def test_a_stream_that_is_not_read_ends_with_an_error():
-    with in_process(max_stream_backlog=10_000) as server:
-        counter = Counter(server, "count")
-        stream = server.infer_stream("count", {"x": X * 1e15})
-        assert counter.ended.wait(PATIENCE)
-        seen = []
-        with pytest.raises(ingot.Error, match="raise max_stream_backlog"):
-            seen.extend(result["y"].item() for result in stream)
-        assert 1 < len(seen) < 100
-        assert seen == list(range(len(seen)))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import ingot
-from ingot._server import _stop_signals_caught
+from ingot._lifecycle import stop_signals_caught
 from ingot.pytriton import _context
 from ingot.pytriton._settings import (
     DEFAULT_PROTECTED_ENDPOINTS,
@@ -76,7 +76,7 @@ def _with_pytriton_requests(function: _Function) -> _Function:
     def call(requests: list[ingot.Request]) -> Any:
         return function([convert(request) for request in requests])
 
-    vars(call)["_ingot_takes_turns"] = True
+    vars(call)["_ingot_as_pytriton"] = True
     return call
 
 
@@ -276,7 +276,7 @@ class RemoteTriton(TritonBase):
         # Not the inner server's `serve`, which would stop it while its models are still in use.
         signals: list[int] = []
         try:
-            with _stop_signals_caught(signals.append):
+            with stop_signals_caught(signals.append):
                 while not signals and self.is_alive() and threading.main_thread().is_alive():
                     time.sleep(_POLL_INTERVAL_S)
         finally:

@@ -7,6 +7,7 @@
 #include "python/text.h"
 #include "server/model.h"
 #include "server/observability/statistics.h"
+#include "server/protocol/slow_readers.h"
 
 namespace nb = nanobind;
 
@@ -62,10 +63,12 @@ Error cancelled_error() { return {Code::kCancelled, "the request was cancelled"}
 
 }  // namespace
 
-Signature::Signature(const server::BackendSetup& setup, server::OutputCheck output_check)
+Signature::Signature(const server::BackendSetup& setup, server::OutputCheck output_check,
+                     nb::object converter)
     : outputs(setup.outputs),
       check(output_check),
       decoupled(setup.model.decoupled),
+      convert(share(std::move(converter))),
       request_type(share(nb::module_::import_("ingot._request").attr("Request"))),
       input_names(names_of(setup.inputs)),
       output_names(names_of(setup.outputs)) {}
@@ -88,9 +91,20 @@ bool Execution::wanted() const {
   if (interrupted_ || error_) return false;
   if (!signature_->decoupled) return true;
   for (std::size_t i = 0; i < jobs_.size(); ++i) {
-    if (!progress_[i].ended && !jobs_[i].request().cancellation.cancelled()) return true;
+    if (is_open(i)) return true;
   }
   return false;
+}
+
+bool Execution::is_ahead() const {
+  for (std::size_t i = 0; i < jobs_.size(); ++i) {
+    if (is_open(i) && !reader_is_behind(jobs_[i].request())) return false;
+  }
+  return wanted();
+}
+
+bool Execution::is_open(std::size_t index) const {
+  return !progress_[index].ended && !jobs_[index].request().cancellation.cancelled();
 }
 
 void Execution::fail(Error error) {
@@ -116,7 +130,8 @@ void Execution::collect(nb::handle results) {
       }
       times_.computed = Clock::now();
     }
-    results_.emplace(results, jobs_, signature_->outputs, signature_->check);
+    results_.emplace(results, jobs_, signature_->outputs, signature_->check,
+                     signature_->convert.get());
   } catch (const Error& error) {
     fail(error);
   }

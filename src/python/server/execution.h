@@ -20,11 +20,14 @@ namespace ingot::python {
 /// What all calls of one function have in common. It may be destroyed on any thread.
 struct Signature {
   /// Needs the GIL.
-  Signature(const server::BackendSetup& setup, server::OutputCheck check);
+  Signature(const server::BackendSetup& setup, server::OutputCheck check,
+            nanobind::object converter);
 
   std::vector<TensorSpec> outputs;
   server::OutputCheck check;
   bool decoupled;
+  /// For Results.
+  SharedObject convert;
   /// ingot.Request, and lists of str.
   SharedObject request_type;
   SharedObject input_names;
@@ -45,6 +48,8 @@ class Execution {
   [[nodiscard]] bool streams() const { return signature_->decoupled; }
   /// Whether the function should go on. A call that is not decoupled outlasts its cancellation.
   [[nodiscard]] bool wanted() const;
+  /// Whether every request that is still wanted has a reader that is behind.
+  [[nodiscard]] bool is_ahead() const;
   /// Makes finish() fail every request that is still open. The first error counts.
   void fail(Error error);
 
@@ -66,6 +71,7 @@ class Execution {
   void interrupt();
 
  private:
+  [[nodiscard]] bool is_open(std::size_t index) const;
   void respond(std::size_t index, server::Response response);
   [[nodiscard]] server::Response ending_of(std::size_t index);
 

@@ -105,7 +105,7 @@ class FunctionBackend final : public server::Backend {
  public:
   /// Needs the GIL.
   FunctionBackend(nb::handle instance, const server::BackendSetup& setup, server::OutputCheck check)
-      : signature_(std::make_shared<Signature>(setup, check)),
+      : signature_(std::make_shared<Signature>(setup, check, instance.attr("convert"))),
         seat_(setup.hosting->seat),
         calls_(std::make_shared<CallList>(nb::cast<std::size_t>(instance.attr("max_calls")))),
         runner_(share(instance.attr("start")(calls_->alarm()))) {}
@@ -217,6 +217,7 @@ void bind_functions(nb::module_& module) {
   bind_cancellation(module);
   nb::class_<FunctionCall>(module, "_FunctionCall")
       .def_prop_ro("wanted", [](const FunctionCall& call) { return call.execution().wanted(); })
+      .def_prop_ro("is_ahead", [](const FunctionCall& call) { return call.execution().is_ahead(); })
       .def("requests", [](const FunctionCall& call) { return call.execution().requests(); })
       .def(
           "collect",

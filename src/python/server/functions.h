@@ -11,7 +11,7 @@ namespace ingot::python {
 /// Adds to the module what ingot._functions needs.
 void bind_functions(nanobind::module_& module);
 
-/// `instances` are what ingot._functions.make_instances returns. The loader, and the backends that
+/// `instances` are of the class ingot._functions.Instance. The loader, and the backends that
 /// it makes, may be called, copied and destroyed without the GIL.
 server::BackendLoader function_loader(nanobind::list instances, bool strict);
 

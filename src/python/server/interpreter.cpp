@@ -105,9 +105,10 @@ bool interpreter_has_ended() {
 
 void keep_thread_state() { thread_local const KeptThreadState kept; }
 
-nb::object call_from_server_thread(nb::handle function, nb::handle argument) {
-  PyObject* result =
-      without_unwinding([&] { return PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+nb::object call_from_server_thread(nb::handle function, nb::handle first, nb::handle second) {
+  PyObject* result = without_unwinding([&] {
+    return PyObject_CallFunctionObjArgs(function.ptr(), first.ptr(), second.ptr(), nullptr);
+  });
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }

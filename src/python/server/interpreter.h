@@ -15,8 +15,9 @@ bool interpreter_has_ended();
 /// GIL.
 void keep_thread_state();
 
-/// `function(argument)`, which may run for so long that the interpreter ends. Needs the GIL.
-nanobind::object call_from_server_thread(nanobind::handle function, nanobind::handle argument);
+/// Calls with one argument or two. It may run for so long that the interpreter ends. Needs the GIL.
+nanobind::object call_from_server_thread(nanobind::handle function, nanobind::handle first,
+                                         nanobind::handle second = {});
 
 /// A reference that may be copied and dropped on any thread, which never waits for the GIL. The
 /// object is released by the next release_dropped(), and in a moment even if none comes.

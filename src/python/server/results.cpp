@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "python/arrays.h"
 #include "python/numpy_api.h"
+#include "python/server/interpreter.h"
 #include "python/server/values.h"
 #include "server/model.h"
 #include "server/scheduling/tensor_copy.h"
@@ -43,13 +45,14 @@ bool is_accountable(PyObject* object) {
   return base_of(object) != nullptr || PyArray_CHKFLAGS(as_array(object), NPY_ARRAY_OWNDATA) != 0;
 }
 
-/// As PyTriton does, with NumPy's astype.
-nb::object converted(nb::handle array, DType dtype) {
-  const auto number = static_cast<std::int32_t>(dtype);
-  if (dtype_of(as_array(array)) == number) return nb::borrow(array);
-  PyArray_Descr* descriptor = descriptor_of(number);
-  Py_INCREF(descriptor);
-  return checked(PyArray_CastToType(as_array(array), descriptor, 0));
+nb::object converted(nb::handle array, const TensorSpec& spec, nb::handle convert) {
+  if (dtype_of(as_array(array)) == static_cast<std::int32_t>(spec.dtype)) return nb::borrow(array);
+  try {
+    return call_from_server_thread(convert, array, to_numpy_dtype(spec.dtype));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError)) throw;
+    fail(Code::kInternal, "output '{}': {}", spec.name, nb::str(error.value()).c_str());
+  }
 }
 
 Tensor copy_for(const server::Request& request, const Tensor& tensor) {
@@ -67,8 +70,9 @@ Error blamed_on(const server::Model& model, const char* complaint) {
 }  // namespace
 
 Results::Results(nb::handle list, std::span<const server::Job> jobs,
-                 std::span<const TensorSpec> declared, server::OutputCheck check)
-    : declared_(declared), check_(check) {
+                 std::span<const TensorSpec> declared, server::OutputCheck check,
+                 nb::handle convert)
+    : declared_(declared), check_(check), convert_(convert) {
   const server::Model& model = *jobs[0].request().model;
   if (!PyList_Check(list.ptr())) {
     fail(Code::kInternal,
@@ -137,7 +141,7 @@ void Results::read_output(std::string name, nb::handle value, const server::Requ
       fail(Code::kInternal, "output '{}' is {}, which cannot be sent as the declared {}", name,
            dtype_name_of(array).c_str(), name_of(spec->dtype));
     }
-    if (!is_text) output = converted(value, spec->dtype);
+    if (!is_text) output = converted(value, *spec, convert_);
   }
 
   std::vector<server::NamedTensor>& outputs = entries_.back().outputs;

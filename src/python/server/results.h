@@ -18,8 +18,10 @@ class Results {
  public:
   /// `declared` is as BackendSetup::outputs, and must outlive this. Throws if `list` is no list
   /// with an entry for each job. What is wrong with an entry is an error for its request alone.
+  /// `convert` is one of ingot._conversion's functions.
   Results(nanobind::handle list, std::span<const server::Job> jobs,
-          std::span<const TensorSpec> declared, server::OutputCheck check);
+          std::span<const TensorSpec> declared, server::OutputCheck check,
+          nanobind::handle convert);
 
   /// Finds the large arrays that nothing else can reach, which then need no copy.
   void claim();
@@ -49,6 +51,7 @@ class Results {
 
   std::span<const TensorSpec> declared_;
   server::OutputCheck check_;
+  nanobind::handle convert_;
   std::vector<Entry> entries_;
   /// In the order of their entries.
   std::vector<Loan> loans_;
