@@ -185,8 +185,12 @@ def test_ctrl_c_ends_a_compilation(action, tmp_path, monkeypatch):
                 with contextlib.suppress(OSError):
                     found += map(int, open(file).read().split())
             return found
+        def has_execed(child):
+            with contextlib.suppress(OSError):
+                return not os.path.samefile(f"/proc/{{child}}/exe", "/proc/self/exe")
         def pause_compiler():
-            while not (found := children()):
+            # A child that is paused before its exec would hold the thread that spawns it for ever.
+            while not (found := list(filter(has_execed, children()))):
                 time.sleep(0.001)
             os.kill(found[0], signal.SIGSTOP)
             return True
@@ -370,3 +374,11 @@ def test_it_serves_beside_other_copies_of_protobuf_and_grpc(ingot_first, with_to
         code = f"import sys; sys.path += {[str(PACKAGE.parent), *sys.path]!r}\n{code}"
     result = call(python, "-c", code, model)
     assert (result.stdout.split(), result.stderr) == (["3.0"] * len(names), "")
+
+
+def test_a_python_whose_logging_has_no_level_cache_gets_a_warning():
+    code = "import logging; logging.Manager._clear_cache = lambda _: None; import ingot"
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert "cannot follow the level" in result.stderr
