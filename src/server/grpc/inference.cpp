@@ -58,7 +58,8 @@ class Requests {
   /// task for the call's thread. The task for a final response must call count_answer().
   template <typename Respond>
   void start(const Incoming& incoming, const ModelInferRequest& message,
-             std::shared_ptr<const Model> model, const Parameters& parameters, Respond respond) {
+             std::shared_ptr<const Model> model, const Parameters& parameters,
+             const Respond& respond) {
     ByteBudget::Share share(site_.service.request_bytes);
     share.grow(std::max(incoming.size(), size_of_contents(message)));
 
