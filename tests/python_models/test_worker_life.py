@@ -42,6 +42,7 @@ def repository(tmp_path_factory):
 def server(repository):
     settings = ["--backend-config=python,stub-timeout-seconds=3"]
     settings += ["--backend-config=python,shm-default-byte-size=1"]
+    settings += ["--disable-auto-complete-config"]  # It would take a second process for each load.
     with serving.serve("--model-repository", repository, EXPLICIT, *settings) as running:
         yield running
 
