@@ -5,6 +5,7 @@ import time
 
 from .errors import TritonError, TritonModelException, write_error
 from .frames import Message
+from .pace import Pace
 from .response import InferenceResponse
 from .sender import InferenceResponseSender
 from .session import Session
@@ -15,7 +16,7 @@ from .transfer import Payload
 class ServedSender(InferenceResponseSender):
     """The duty to answer one of the server's requests. If it is dropped, the request fails."""
 
-    __slots__ = ("_answered", "_session", "_wanted", "key")
+    __slots__ = ("_answered", "_pace", "_session", "_wanted", "key")
 
     def __init__(self, session: Session, key: int, wanted: list[str]) -> None:
         self._lock = threading.Lock()
@@ -24,6 +25,7 @@ class ServedSender(InferenceResponseSender):
         self._answered = False
         self._session = session
         self._wanted = wanted
+        self._pace: Pace | None = None
         self.key = key
 
     def is_cancelled(self) -> bool:
@@ -95,8 +97,12 @@ class ServedSender(InferenceResponseSender):
         if final:
             self._answered = True
             session.silent_since.pop(self.key, None)
-        elif self.key in session.silent_since:
+            return
+        if self.key in session.silent_since:
             session.silent_since[self.key] = time.monotonic()
+        if self._pace is None:
+            self._pace = Pace(session.connection, self.key)
+        self._pace.keep(sum(output["size"] for output in message.get("outputs", ())))
 
     def __del__(self) -> None:
         if self._answered:

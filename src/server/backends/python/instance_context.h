@@ -23,6 +23,8 @@ struct InstanceContext {
   Service* service = nullptr;
   std::shared_ptr<Seat> seat;
   std::function<void(Job)> reschedule;
+  /// Whether a worker may wait for a stream's reader.
+  bool paces_streams = false;
 
   [[nodiscard]] std::string about(std::string_view message) const {
     return fmt::format("{}: {}", label, message);

@@ -86,13 +86,18 @@ std::shared_ptr<Backend> load_python_instance(const BackendSetup& setup,
     recipe.longest_delay = kLongestReconnectDelay;
   }
   keep_for_instances(nullptr);
+  // A slow client must not run a worker into its time limit, nor hold up the one thread that
+  // answers all of an exported function's streams.
+  const bool paces_streams =
+      settings.socket.empty() && settings.options.execute_timeout.count() == 0;
   return std::make_shared<PythonInstance>(
       InstanceContext{.label = fmt::format("{}, instance {}", label_of(setup.model), hosting.name),
                       .inputs = setup.inputs,
                       .outputs = setup.outputs,
                       .service = &hosting.service,
                       .seat = hosting.seat,
-                      .reschedule = hosting.reschedule},
+                      .reschedule = hosting.reschedule,
+                      .paces_streams = paces_streams},
       std::move(recipe), hosting.check_interruption);
 }
 

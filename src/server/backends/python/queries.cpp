@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "server/protocol/service.h"
+#include "server/protocol/slow_readers.h"
 #include "server/scheduling/load_waits.h"
 #include "server/scheduling/wait_graph.h"
 
@@ -51,10 +52,13 @@ void Queries::handle(Message& message, std::span<const std::byte> payload) {
   if (type == "drop_metric") return static_cast<void>(metrics_.erase(message.metric));
 
   using Handler = std::pair<std::string_view, void (Queries::*)(const Message&, Frame&)>;
-  static constexpr Handler kAnsweredAtOnce[] = {
-      {"allocate", &Queries::allocate},           {"is_cancelled", &Queries::is_cancelled},
-      {"update_metric", &Queries::update_metric}, {"is_model_ready", &Queries::is_model_ready},
-      {"metric_family", &Queries::check_family},  {"metric", &Queries::make_metric}};
+  static constexpr Handler kAnsweredAtOnce[] = {{"allocate", &Queries::allocate},
+                                                {"is_cancelled", &Queries::is_cancelled},
+                                                {"is_ahead", &Queries::is_ahead},
+                                                {"update_metric", &Queries::update_metric},
+                                                {"is_model_ready", &Queries::is_model_ready},
+                                                {"metric_family", &Queries::check_family},
+                                                {"metric", &Queries::make_metric}};
   const Handler* handler = std::ranges::find(kAnsweredAtOnce, type, &Handler::first);
   if (handler == std::end(kAnsweredAtOnce)) {
     fail(Code::kInternal, "the type {:?} is unknown", type.substr(0, 64));
@@ -131,6 +135,12 @@ void Queries::allocate(const Message& query, Frame& reply) {
 void Queries::is_cancelled(const Message& query, Frame& reply) {
   const Request* request = jobs_.find(query.key);
   reply.value("value", request != nullptr && request->cancellation.cancelled());
+}
+
+void Queries::is_ahead(const Message& query, Frame& reply) {
+  const Request* request = context_.paces_streams ? jobs_.find(query.key) : nullptr;
+  reply.value("value", request != nullptr && !request->cancellation.cancelled() &&
+                           reader_is_behind(*request));
 }
 
 void Queries::is_model_ready(const Message& query, Frame& reply) {

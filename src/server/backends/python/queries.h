@@ -38,6 +38,7 @@ class Queries {
   // These fill in the reply, or throw its error.
   void allocate(const Message& query, Frame& reply);
   void is_cancelled(const Message& query, Frame& reply);
+  void is_ahead(const Message& query, Frame& reply);
   void is_model_ready(const Message& query, Frame& reply);
   void check_family(const Message& query, Frame& reply);
   void make_metric(const Message& query, Frame& reply);
