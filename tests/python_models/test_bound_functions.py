@@ -485,6 +485,11 @@ def test_strict_checks_results_against_the_specs(server, infer, result, complain
         infer(bind(server, lambda _: [result], outputs=outputs, strict=True), row(0))
 
 
+def test_a_misspelt_output_is_an_error_even_without_strict(server, infer):
+    with pytest.raises(InferenceServerException, match=r"\['Y'\], is a declared .* expected 'y'"):
+        infer(bind(server, lambda _: [{"Y": row(1)}]), row(0))
+
+
 @pytest.mark.parametrize(
     ("results", "complaint"),
     [

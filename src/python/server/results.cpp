@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -109,6 +110,7 @@ void Results::read_entry(nb::handle value, const server::Request& request) {
          type_of(value));
   }
   entries_.back().outputs.reserve(request.outputs.size());
+  bool any_declared = false;
   for (const auto [key, array] : nb::borrow<nb::dict>(value)) {
     if (!PyUnicode_Check(key.ptr())) {
       fail(Code::kInternal, "an output's name must be a str, not a {}", type_of(key));
@@ -116,7 +118,15 @@ void Results::read_entry(nb::handle value, const server::Request& request) {
     Py_ssize_t size = 0;
     const char* name = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
     if (name == nullptr) throw nb::python_error();
-    read_output(std::string(name, size), nb::borrow(array), request);
+    std::string text(name, size);
+    any_declared |= std::ranges::count(declared_, text, &TensorSpec::name) > 0;
+    read_output(std::move(text), nb::borrow(array), request);
+  }
+  // To drop them all would answer a misspelt name with nothing. A strict check says so later.
+  if (check_ == server::OutputCheck::kLenient && !any_declared && nb::len(value) > 0) {
+    fail(Code::kInternal, "none of its names, {}, is a declared output: expected '{}'",
+         nb::repr(nb::list(value)).c_str(),
+         fmt::join(std::views::transform(declared_, &TensorSpec::name), "', '"));
   }
 }
 
