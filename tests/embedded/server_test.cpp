@@ -153,6 +153,7 @@ TEST(Server, AStopFailsTheCallOfAFunctionThatIsStuck) {
   });
   EXPECT_THAT([&] { y(server, "f"); }, ThrowsMessage<Error>(HasSubstr("stopped before")));
   release.set_value();
+  stop.get();
 }
 
 TEST(Server, SurvivesALogWhoseReaderHasGone) {
