@@ -1,7 +1,6 @@
 #include "server/config/parse.h"
 
 #include <google/protobuf/io/tokenizer.h>
-#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/json_util.h>
@@ -9,6 +8,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <optional>
 
@@ -209,9 +209,8 @@ Config parse_config_json(const std::string& json, std::string source_name) {
 }
 
 bool states_batch_size(const std::string& json) {
-  pb::Struct members;
-  return pb::util::JsonStringToMessage(json, &members).ok() &&
-         (members.fields().contains("max_batch_size") || members.fields().contains("maxBatchSize"));
+  const auto members = nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false);
+  return members.contains("max_batch_size") || members.contains("maxBatchSize");
 }
 
 }  // namespace ingot::server

@@ -50,6 +50,7 @@ Host::Host(const Model& model, std::size_t instances, Executor& alarms)
       instances_(instances) {}
 
 void Host::install(std::size_t index, std::shared_ptr<Backend> backend) {
+  const std::lock_guard replacing(replacement_mutex_);
   const std::scoped_lock lock(backends_mutex_, mutex_);
   Instance& instance = instances_[index];
   instance.thread = std::thread([self = shared_from_this(), index] { self->work(index); });
@@ -121,7 +122,7 @@ void Host::close() {
 void Host::interrupt() {
   if (interrupted_.exchange(true)) return;
   // While this is held, no thread can begin to destroy its backend.
-  const std::shared_lock lock(backends_mutex_);
+  const std::lock_guard lock(replacement_mutex_);
   close();
   for (const Instance& instance : instances_) {
     if (instance.backend) instance.backend->interrupt();
@@ -164,6 +165,7 @@ void Host::work(std::size_t index) {
 
   std::shared_ptr<Backend> retired;
   {
+    const std::lock_guard replacing(replacement_mutex_);
     const std::lock_guard lock(backends_mutex_);
     retired.swap(instances_[index].backend);
   }

@@ -107,6 +107,9 @@ class Host final : public Executor, public std::enable_shared_from_this<Host> {
 
   /// Lets other threads call a backend without becoming its last owner.
   mutable std::shared_mutex backends_mutex_;
+  /// Taken first by whoever changes a backend, so interrupt() can keep them all while it answers
+  /// jobs, whose schedulers take the other lock.
+  std::mutex replacement_mutex_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   /// For join(), and for the threads of unready instances.
