@@ -82,8 +82,8 @@ typedef void (*ingot_abi_task)(const void* closure, intptr_t index, intptr_t wor
 
 typedef struct ingot_abi_call ingot_abi_call;
 
-/* One call of a program. Only `fail` and `math` may be called from inside a task. A service that
- * returns null has recorded why, and the program then returns at once. */
+/* One call of a program. Only `fail`, `math` and `fresh_seed` may be called from inside a task.
+ * A service that returns null has recorded why, and the program then returns at once. */
 struct ingot_abi_call {
   uintptr_t size; /* sizeof(ingot_abi_call), as the runtime was built */
   const ingot_abi_tensor* inputs;
@@ -115,6 +115,9 @@ struct ingot_abi_call {
   void (*profile)(ingot_abi_call* call, intptr_t kernel, intptr_t finished);
   /* x[i] = function(x[i]), or function(x[i], y[i]) for those of two arguments. */
   void (*math)(intptr_t function, double* x, const double* y, intptr_t count);
+  /* Stores a number that differs from one use to the next. The first runtime's record ends before
+   * this field, so a program that needs it checks `size`. */
+  void (*fresh_seed)(uint32_t* seed);
 };
 
 /* A program is reentrant: it writes only to memory that the call record hands it. */

@@ -23,8 +23,8 @@ enum class DType : std::uint8_t {
   kBFloat16 = INGOT_BFLOAT16,
   kFloat32 = INGOT_FLOAT32,
   kFloat64 = INGOT_FLOAT64,
-  /// Strings of bytes, which the server carries and no executable takes. An element is a
-  /// std::string_view whose text lives as long as the tensor's memory.
+  /// Strings of bytes, which the server carries and an executable gives as labels but never takes.
+  /// An element is a std::string_view whose text lives as long as the tensor's memory.
   kBytes = 8,
 };
 

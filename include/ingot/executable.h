@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ingot/labels.h"
 #include "ingot/runtime.h"
 #include "ingot/tensor.h"
 
@@ -33,7 +34,8 @@ struct RunOptions {
   int threads = 0;
   /// Borrowed. Storing a nonzero value ends the call with Code::kCancelled.
   const std::atomic<std::int32_t>* cancel = nullptr;
-  /// If set, gives the memory of the output at `index`: a tensor of that type and shape.
+  /// If set, gives the memory of the output at `index`: a tensor of that type and shape. It is
+  /// not asked for an output of strings.
   std::function<Tensor(std::size_t index, DType dtype, Shape shape)> allocate_output = nullptr;
 };
 
@@ -44,7 +46,13 @@ class Executable {
   static Executable load(const std::filesystem::path& path, const LoadOptions& options = {});
 
   [[nodiscard]] const std::vector<TensorSpec>& inputs() const;
+  /// An output of string labels is DType::kBytes.
   [[nodiscard]] const std::vector<TensorSpec>& outputs() const;
+  /// The classes that the last axis of the output at `index` stands for, which a ZipMap would have
+  /// made its keys. Null if it has none; else it lives as long as any copy.
+  [[nodiscard]] const Labels* labels(std::size_t index) const;
+  /// Whether equal inputs always give equal outputs: the model draws no unseeded numbers.
+  [[nodiscard]] bool deterministic() const;
   /// Whether the graph proves that calls may be joined and split along the leading axis.
   [[nodiscard]] bool rows_independent() const;
   /// If not, why: usually the node that mixes rows.

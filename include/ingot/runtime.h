@@ -60,6 +60,22 @@ size_t ingot_output_count(const ingot_executable* executable);
 /* Null past the last. */
 const ingot_tensor_spec* ingot_input_spec(const ingot_executable* executable, size_t index);
 const ingot_tensor_spec* ingot_output_spec(const ingot_executable* executable, size_t index);
+
+/* A classifier's classes. Exactly one of the two arrays is not null. */
+typedef struct ingot_labels {
+  size_t count;
+  const int64_t* integers;
+  const char* const* texts; /* UTF-8 */
+  /* Nonzero if the output stands for strings: it is int64, and each element is a position in
+   * `texts`. Zero if the labels name the positions along the output's last axis. */
+  int32_t name_elements;
+} ingot_labels;
+
+/* Null if the output has none. */
+const ingot_labels* ingot_output_labels(const ingot_executable* executable, size_t index);
+
+/* Nonzero if equal inputs always give equal outputs: the model draws no unseeded numbers. */
+int32_t ingot_is_deterministic(const ingot_executable* executable);
 /* Of the variant that runs, such as "x86-64-v3". */
 const char* ingot_target(const ingot_executable* executable);
 /* Null if calls may be joined and split along the leading axis; else why they may not. */

@@ -48,6 +48,17 @@ class Reads {
                      for (const Body& index : op.indices) add(index, shape);
                    },
                    [&](const CompactAnchor& op) { add(op.mask, {op.length}); },
+                   [&](const SortAnchor& op) {
+                     Dims keys = shape;
+                     keys.back() = op.length;
+                     add(op.keys, keys);
+                   },
+                   [](const RandomAnchor&) {},
+                   [&](const TreesAnchor& op) {
+                     add(op.x, product(op.x.buffer->shape));
+                     for (const Operand& table : op.tables)
+                       add(table, product(table.buffer->shape));
+                   },
                },
                stage.anchor);
     add(stage.body, shape);

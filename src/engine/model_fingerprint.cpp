@@ -34,6 +34,7 @@ class Flattener {
   void add(DType dtype) { add(static_cast<int>(dtype)); }
   void add(const Extent& extent) { add_all(extent.size, extent.name); }
   void add(const onnx::Unsupported& unsupported) { add(unsupported.what); }
+  void add(const onnx::NarrowTensor& tensor) { add_all(tensor.type, tensor.codes); }
   void add(const onnx::AttributeReference& reference) { add(reference.name); }
   void add(const std::shared_ptr<const onnx::GraphDef>& graph) { add(*graph); }
 
@@ -63,6 +64,11 @@ class Flattener {
 
   void add(const Tensor& tensor) {
     add_all(tensor.dtype(), tensor.shape());
+    if (tensor.dtype() == DType::kBytes) {
+      for (const std::string_view text : tensor.elements<std::string_view>())
+        add(std::string(text));
+      return;
+    }
     // Subgraphs and functions may each use the same name.
     weights_[owner_] += digest_contents(tensor.elements<const std::byte>(), threads_);
   }

@@ -34,6 +34,7 @@ class Builder {
 
   // Elementwise, with NumPy's broadcasting.
   Value* cast(Value* x, DType dtype);
+  Value* bit_cast(Value* x, DType dtype);
   Value* apply(Fn fn, std::vector<Value*> operands);
   /// The second operand is `y` in the dtype of `x`.
   Value* apply(Fn fn, Value* x, double y);
@@ -62,6 +63,8 @@ class Builder {
   Value* scatter(Value* data, Scatter scatter, Value* updates, std::vector<Value*> indices);
   /// The positions of the true elements of a bool vector; its extent is a new symbol.
   Value* compact(Value* mask);
+  /// Requires `count` to be at most the last extent of `x`.
+  Value* arg_sort(Value* x, ArgSort sort, const Dim& count);
 
   // Arithmetic over many elements. The 16-bit floats are computed in float32.
   Value* reduce(Fn combine, Value* x, std::vector<int> axes);

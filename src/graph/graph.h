@@ -1,6 +1,7 @@
 // The IR: nodes in execution order, over immutable values. Use a Module from one thread at a time.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "graph/dim.h"
 #include "graph/ops.h"
+#include "ingot/labels.h"
 
 namespace ingot::graph {
 
@@ -78,11 +80,19 @@ class Symbols {
   int next_ = 0;
 };
 
+struct OutputLabels {
+  Labels labels;
+  /// If set, the output is int64 and each element stands for the string at that position. If not,
+  /// the labels name the positions along its last axis.
+  bool name_elements = false;
+};
+
 /// A whole model. Each extent of a parameter of `main` is a constant or a lone symbol.
 struct Module {
   Graph main;
-  std::vector<std::string> input_names;   ///< One for each parameter of `main`.
-  std::vector<std::string> output_names;  ///< One for each of its results.
+  std::vector<std::string> input_names;               ///< One for each parameter of `main`.
+  std::vector<std::string> output_names;              ///< One for each of its results.
+  std::map<std::size_t, OutputLabels> output_labels;  ///< By the result's position.
   Symbols symbols;
 };
 

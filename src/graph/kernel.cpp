@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/overloaded.h"
+#include "graph/forest.h"
 
 namespace ingot::graph {
 namespace {
@@ -101,12 +102,16 @@ std::string_view kind_of(const Stage& stage) {
           [](const ChannelwiseAnchor& op) { return op.weights ? "depthwise" : "pool"; },
           [](const ScatterAnchor&) { return "scatter"; },
           [](const CompactAnchor&) { return "compact"; },
+          [](const SortAnchor&) { return "sort"; },
+          [](const RandomAnchor&) { return "random"; },
+          [](const TreesAnchor&) { return "trees"; },
       },
       stage.anchor);
 }
 
 Dim operations_of(const Stage& stage) {
   constexpr int kRowOperations = 5;
+  constexpr int kSortOperations = 16;
   const Dim each = std::visit(
       Overloaded{
           [&](const ReduceAnchor& op) {
@@ -119,6 +124,12 @@ Dim operations_of(const Stage& stage) {
             return taps(op.patches) * floor_div(op.patches.shape.back(), stage.shape[1]) * 2;
           },
           [](const ChannelwiseAnchor& op) { return taps(op.patches) * (op.weights ? 2 : 1); },
+          [&](const SortAnchor& op) {
+            return ceil_div(op.length * kSortOperations, max(stage.shape.back(), 1));
+          },
+          [&](const TreesAnchor& op) {
+            return ceil_div(Dim(op.forest->comparisons), max(stage.shape.back(), 1));
+          },
           [](const auto&) { return Dim(0); },
       },
       stage.anchor);
@@ -127,6 +138,9 @@ Dim operations_of(const Stage& stage) {
 
 Dim elements_of(const Stage& stage) {
   if (const auto* compact = std::get_if<CompactAnchor>(&stage.anchor)) return compact->length;
+  if (const auto* sort = std::get_if<SortAnchor>(&stage.anchor)) {
+    return product(std::span(stage.shape).first(stage.shape.size() - 1)) * sort->length;
+  }
   const auto* reduce = std::get_if<ReduceAnchor>(&stage.anchor);
   if (reduce == nullptr) return product(stage.shape);
   return product(std::span(stage.shape).subspan(reduce->partial ? 1 : 0)) *
@@ -149,6 +163,12 @@ std::vector<Operand> anchor_operands(const Stage& stage) {
                    for (const Body& index : op.indices) add_loads(index, operands);
                  },
                  [&](const CompactAnchor& op) { add_loads(op.mask, operands); },
+                 [&](const SortAnchor& op) { add_loads(op.keys, operands); },
+                 [](const RandomAnchor&) {},
+                 [&](const TreesAnchor& op) {
+                   operands = op.tables;
+                   operands.push_back(op.x);
+                 },
              },
              stage.anchor);
   return operands;

@@ -135,8 +135,28 @@ struct CompactAnchor {
   Dim length;
 };
 
+/// The stage is [rows..., count], and `keys` has the shape [rows..., length].
+struct SortAnchor {
+  ArgSort op;
+  Body keys;
+  Dim length;
+};
+
+/// Draws one number for each position of the stage, in row-major order.
+struct RandomAnchor {
+  Random op;
+};
+
+/// The stage is [rows, targets], and `x` is [rows, features].
+struct TreesAnchor {
+  std::shared_ptr<const Forest> forest;
+  Operand x;
+  std::vector<Operand> tables;
+};
+
 using Anchor = std::variant<std::monostate, ReduceAnchor, RowAnchor, MatMulAnchor, ConvAnchor,
-                            ChannelwiseAnchor, ScatterAnchor, CompactAnchor>;
+                            ChannelwiseAnchor, ScatterAnchor, CompactAnchor, SortAnchor,
+                            RandomAnchor, TreesAnchor>;
 
 /// For each position of `shape`, stores the value of `body` in the kernel's output.
 struct Stage {

@@ -19,6 +19,7 @@ struct Traits {
 
 constexpr auto kTraits = std::to_array<Traits>({
     {Fn::kCast, "cast", 1, kAll},
+    {Fn::kBitCast, "bit_cast", 1, kNumbers},
     {Fn::kNeg, "neg", 1, kNumbers},
     {Fn::kAbs, "abs", 1, kNumbers},
     {Fn::kNot, "not", 1, kBits},

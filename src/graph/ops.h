@@ -21,6 +21,7 @@ enum class Fn : std::uint8_t {
   /// To the output's dtype. A float truncates to int32 (int64 for wider ranges) and then wraps;
   /// NaN and what does not fit give that type's minimum, on every target as on x86.
   kCast,
+  kBitCast,  ///< The same bits as the output's dtype, which is as wide.
   kNeg,
   kAbs,
   kNot,  ///< Logical for bool and bitwise for integers, like kAnd, kOr and kXor.
@@ -169,6 +170,25 @@ struct Pool {
 /// The int64 positions of the true elements of a bool vector. The output's extent is their count.
 struct Compact {};
 
+/// The int64 positions that sort each row along the last axis: the first of them, as many as the
+/// output's last extent. Equal elements keep their order, and NaN is the greatest.
+struct ArgSort {
+  bool descending = false;
+};
+
+/// float64 numbers drawn evenly from [0, 1), in row-major order. With a seed they are those of
+/// NumPy's RandomState(seed) each time that the node runs, and without one they are always new.
+struct Random {
+  std::optional<std::uint32_t> seed;
+};
+
+struct Forest;
+
+/// A composite: (x [rows, features], the forest's tables...) gives [rows, targets]; see forest.h.
+struct Trees {
+  std::shared_ptr<const Forest> forest;
+};
+
 /// A composite.
 struct Softmax {
   int axis;
@@ -225,7 +245,7 @@ struct Fused {
 };
 
 using Op = std::variant<Constant, DimValues, Iota, Elementwise, Reshape, View, Concat, Gather,
-                        Scatter, Reduce, Scan, MatMul, Conv, Pool, Compact, Softmax, Normalize,
-                        ReadDims, Require, If, Loop, Fused>;
+                        Scatter, Reduce, Scan, MatMul, Conv, Pool, Compact, ArgSort, Random, Trees,
+                        Softmax, Normalize, ReadDims, Require, If, Loop, Fused>;
 
 }  // namespace ingot::graph

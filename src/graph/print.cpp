@@ -89,6 +89,9 @@ std::string op_text(const Op& any) {
           [](const Conv& op) { return format("conv {} groups {}", text(op.window), op.groups); },
           [](const Pool& op) { return format("pool {} {}", name_of(op.combine), text(op.window)); },
           [](const Compact&) { return Text("compact"); },
+          [](const ArgSort& op) { return Text(op.descending ? "argsort descending" : "argsort"); },
+          [](const Random& op) { return op.seed ? format("random seed {}", *op.seed) : "random"; },
+          [](const Trees&) { return Text("trees"); },
           [](const Softmax& op) {
             return format("{}softmax axis {}", op.log ? "log_" : "", op.axis);
           },
@@ -229,6 +232,14 @@ class Printer {
   }
 
   void print_anchor(const CompactAnchor& op) { print("mask of " + op.length.str(), op.mask); }
+
+  void print_anchor(const SortAnchor& op) {
+    print(op_text(op.op) + " of " + op.length.str(), op.keys);
+  }
+
+  void print_anchor(const RandomAnchor& op) { line(op_text(op.op)); }
+
+  void print_anchor(const TreesAnchor& op) { line("trees of " + operand_text(op.x)); }
 
   void print(const Node& node) {
     std::string content = declarations(node.outputs);

@@ -28,13 +28,10 @@ target_link_libraries(ingot_onnx_reader PUBLIC ingot_core PRIVATE ingot_onnx_pro
 set_target_properties(ingot_onnx_proto ingot_onnx_reader PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
+file(GLOB_RECURSE operators CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp)
 ingot_library(onnx USES graph SOURCES
-  anchors.cpp
-  expander.cpp expr.cpp import.cpp inputs.cpp node.cpp plan.cpp registry.cpp schedule.cpp
-  ops/activation.cpp ops/control_flow.cpp ops/convolution.cpp ops/creation.cpp ops/einsum.cpp
-  ops/elementwise.cpp ops/indexing.cpp ops/matmul.cpp ops/ml.cpp ops/movement.cpp
-  ops/normalization.cpp ops/pooling.cpp ops/quantization.cpp ops/reduction.cpp ops/resize.cpp
-  ops/shape.cpp ops/window.cpp)
+  anchors.cpp expander.cpp expr.cpp import.cpp inputs.cpp narrow.cpp node.cpp plan.cpp registry.cpp
+  schedule.cpp strings.cpp ${operators})
 target_link_libraries(ingot_onnx PUBLIC ingot_onnx_reader)
 
 # ingot::Builder, for libingot. It knows every standard operator from the `onnx` wheel's schemas.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "onnx/narrow.h"
+#include "onnx/strings.h"
 
 namespace ingot::onnx {
 namespace {
@@ -20,7 +22,7 @@ class Expander {
         outer_(outer),
         call_attributes_(call_attributes) {}
 
-  Values run(Bindings inputs) {
+  Data run(Bindings inputs) {
     values_ = std::move(inputs);
     add_initializers();
     for (const NodeDef* node : schedule_->nodes) {
@@ -30,7 +32,7 @@ class Expander {
         fail(error.code(), "{}: {}", describe(*node), error.what());
       }
     }
-    Values outputs;
+    Data outputs;
     for (const std::string& name : graph_->outputs) outputs.push_back(look_up(name));
     return outputs;
   }
@@ -44,12 +46,14 @@ class Expander {
         fail(Code::kUnsupported, "'{}' is {}, which Ingot does not support", name,
              unsupported->what);
       }
-      values_[name] = builder_->constant(std::get<Tensor>(value));
+      const auto* narrow = std::get_if<NarrowTensor>(&value);
+      values_[name] = narrow != nullptr ? narrow_constant(*builder_, *narrow)
+                                        : stored_constant(*builder_, std::get<Tensor>(value));
     }
   }
 
-  /// Null for an input that a function's caller left out.
-  [[nodiscard]] graph::Value* look_up(const std::string& name) const {
+  /// Absent for an input that a function's caller left out.
+  [[nodiscard]] Datum look_up(const std::string& name) const {
     for (const Expander* scope = this; scope != nullptr; scope = scope->outer_) {
       const auto entry = scope->values_.find(name);
       if (entry != scope->values_.end()) return entry->second;
@@ -70,10 +74,10 @@ class Expander {
     return resolved;
   }
 
-  Values expand(const NodeDef& definition) {
-    Values inputs;
+  Data expand(const NodeDef& definition) {
+    Data inputs;
     for (const std::string& name : definition.inputs) {
-      inputs.push_back(name.empty() ? nullptr : look_up(name));
+      inputs.push_back(name.empty() ? Datum() : look_up(name));
     }
     const Callee& callee = plan_->callees.at(&definition);
     if (callee.function != nullptr) {
@@ -85,20 +89,23 @@ class Expander {
       context.needed_outputs.push_back(schedule_->used.contains(name));
     }
     context.expand_subgraph = [&](const GraphDef& subgraph, graph::Builder& into,
-                                  const Values& arguments) {
-      Values results = expand_subgraph(subgraph, into, arguments);
+                                  const Data& arguments) {
+      Data results = expand_subgraph(subgraph, into, arguments);
       into.set_sources({describe(definition)});
       return results;
     };
     builder_->set_sources({describe(definition)});
     Node node(definition, std::move(context));
-    Values outputs = callee.op->expand(node).values;
+    Data outputs = callee.op->expand(node).data;
     node.check_all_read();
+    if (node.moved_meaning() != nullptr) {
+      for (Datum& output : outputs) output.object = node.moved_meaning();
+    }
     return outputs;
   }
 
-  Values expand_subgraph(const GraphDef& subgraph, graph::Builder& into,
-                         const Values& arguments) const {
+  Data expand_subgraph(const GraphDef& subgraph, graph::Builder& into,
+                       const Data& arguments) const {
     Bindings inputs;
     auto argument = arguments.begin();
     for (const InputDef& input : subgraph.inputs) {
@@ -113,15 +120,15 @@ class Expander {
       fail(Code::kInvalidArgument, "the subgraph has {} inputs, but is given {}",
            subgraph.inputs.size(), arguments.size());
     }
-    Values results = Expander(subgraph, *plan_, into, this, call_attributes_).run(inputs);
-    if (std::ranges::count(results, nullptr) != 0) {
+    Data results = Expander(subgraph, *plan_, into, this, call_attributes_).run(inputs);
+    if (std::ranges::any_of(results, &Datum::is_absent)) {
       fail(Code::kInvalidArgument, "the subgraph returns an input that was left out");
     }
     return results;
   }
 
-  [[nodiscard]] Values call(const FunctionDef& function, Values arguments,
-                            Attributes attributes) const {
+  [[nodiscard]] Data call(const FunctionDef& function, Data arguments,
+                          Attributes attributes) const {
     const std::vector<InputDef>& parameters = function.body.inputs;
     if (arguments.size() > parameters.size()) {
       fail(Code::kInvalidArgument, "the function has {} inputs, but is given {}", parameters.size(),
@@ -142,16 +149,17 @@ class Expander {
     return Expander(function.body, *plan_, *builder_, nullptr, &attributes).run(inputs);
   }
 
-  void define_outputs(const NodeDef& node, const Values& outputs) {
+  void define_outputs(const NodeDef& node, const Data& outputs) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const std::string& name = node.outputs[i];
       if (!schedule_->used.contains(name)) continue;
-      if (i >= outputs.size() || outputs[i] == nullptr) {
+      if (i >= outputs.size() || outputs[i].is_absent()) {
         fail(Code::kInvalidArgument, "unexpected output {} '{}'", i, name);
       }
-      if (outputs[i]->rank() > INGOT_MAX_RANK) {
+      const graph::Value* tensor = outputs[i].value;
+      if (tensor != nullptr && tensor->rank() > INGOT_MAX_RANK) {
         fail(Code::kUnsupported, "'{}' has rank {}, and the most that Ingot takes is {}", name,
-             outputs[i]->rank(), INGOT_MAX_RANK);
+             tensor->rank(), INGOT_MAX_RANK);
       }
       values_[name] = outputs[i];
     }
@@ -168,8 +176,8 @@ class Expander {
 
 }  // namespace
 
-Values expand_graph(const GraphDef& graph, const Plan& plan, Bindings inputs,
-                    graph::Builder& builder) {
+Data expand_graph(const GraphDef& graph, const Plan& plan, Bindings inputs,
+                  graph::Builder& builder) {
   return Expander(graph, plan, builder, nullptr, nullptr).run(std::move(inputs));
 }
 

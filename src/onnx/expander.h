@@ -10,11 +10,11 @@
 namespace ingot::onnx {
 
 /// Values by their names in the model.
-using Bindings = std::unordered_map<std::string_view, graph::Value*>;
+using Bindings = std::unordered_map<std::string_view, Datum>;
 
 /// Expands the model's graph into primitives, and returns its outputs.
 /// `inputs` has each of its inputs that is not left to an initializer.
-Values expand_graph(const GraphDef& graph, const Plan& plan, Bindings inputs,
-                    graph::Builder& builder);
+Data expand_graph(const GraphDef& graph, const Plan& plan, Bindings inputs,
+                  graph::Builder& builder);
 
 }  // namespace ingot::onnx

@@ -22,6 +22,19 @@ void check_outputs(const GraphDef& graph) {
   }
 }
 
+void add_output(graph::Module& module, const std::string& name, const Datum& output) {
+  if (output.object != nullptr) {
+    std::optional<graph::OutputLabels> labels = output.object->labels();
+    if (!labels) {
+      fail(Code::kUnsupported, "the output '{}' is {}, which Ingot cannot return", name,
+           output.object->describe());
+    }
+    module.output_labels[module.output_names.size()] = std::move(*labels);
+  }
+  module.main.results.push_back(output.value);
+  module.output_names.push_back(name);
+}
+
 }  // namespace
 
 graph::Module import_model(const std::filesystem::path& model, const std::filesystem::path& origin,
@@ -34,8 +47,10 @@ graph::Module import_model(const std::filesystem::path& model, const std::filesy
   graph::Module module;
   graph::Builder builder(module.symbols, module.main);
   Bindings inputs = bind_inputs(definition.graph, options, module, builder);
-  module.main.results = expand_graph(definition.graph, plan, std::move(inputs), builder);
-  module.output_names = definition.graph.outputs;
+  const Data outputs = expand_graph(definition.graph, plan, std::move(inputs), builder);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    add_output(module, definition.graph.outputs[i], outputs[i]);
+  }
   return module;
 }
 

@@ -18,8 +18,17 @@ struct GraphDef;
 
 /// Something valid that Ingot cannot hold. It is an error only once an output needs it.
 struct Unsupported {
-  std::string what;  ///< Such as "a tensor of type STRING".
+  std::string what;  ///< Such as "a tensor of type COMPLEX64".
 };
+
+/// A tensor of a type that no DType matches, such as INT4 or FLOAT8E4M3FN.
+struct NarrowTensor {
+  std::int32_t type = 0;  ///< Numbered as in ONNX's TensorProto.DataType.
+  Tensor codes;           ///< uint8: the bits of one element in the low end of each.
+};
+
+/// A tensor as a file stores it. One of strings is DType::kBytes.
+using StoredTensor = std::variant<Unsupported, Tensor, NarrowTensor>;
 
 /// In a function's body, stands for one of the caller's attributes.
 struct AttributeReference {
@@ -29,7 +38,7 @@ struct AttributeReference {
 using Attribute =
     std::variant<std::int64_t, float, std::string, Tensor, std::shared_ptr<const GraphDef>,
                  std::vector<std::int64_t>, std::vector<float>, std::vector<std::string>,
-                 AttributeReference, Unsupported>;
+                 NarrowTensor, AttributeReference, Unsupported>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 /// The version of each domain. The default domain is "", here and in nodes.
@@ -53,7 +62,7 @@ struct InputDef {
 
 struct Initializer {
   std::string name;
-  std::variant<Unsupported, Tensor> value;
+  StoredTensor value;
 };
 
 /// The types that a file declares for anything but inputs are often wrong, and are not kept.

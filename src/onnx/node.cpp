@@ -11,9 +11,10 @@
 namespace ingot::onnx {
 namespace {
 
-constexpr auto kAttributeKinds = std::to_array<std::string_view>(
-    {"an integer", "a float", "a string", "a tensor", "a graph", "a list of integers",
-     "a list of floats", "a list of strings", "a reference", "unsupported"});
+constexpr auto kAttributeKinds =
+    std::to_array<std::string_view>({"an integer", "a float", "a string", "a tensor", "a graph",
+                                     "a list of integers", "a list of floats", "a list of strings",
+                                     "a tensor of a narrow type", "a reference", "unsupported"});
 static_assert(kAttributeKinds.size() == std::variant_size_v<Attribute>);
 
 template <typename T>
@@ -39,10 +40,27 @@ std::optional<Integers> known_integers(Expr x) {
 Node::Node(const NodeDef& definition, Context context)
     : definition_(&definition), context_(std::move(context)) {}
 
-std::optional<Expr> Node::optional_input(int index) {
-  if (index >= std::ssize(context_.inputs) || context_.inputs[index] == nullptr) return {};
+Datum Node::datum(int index) {
+  if (index >= input_count()) return {};
   read_inputs_.insert(index);
-  return wrap(context_.inputs[index]);
+  return context_.inputs[index];
+}
+
+Expr Node::moved_input(int index) {
+  const Datum x = datum(index);
+  if (x.value == nullptr) return input(index);
+  moved_ = x.object;
+  return wrap(x.value);
+}
+
+std::optional<Expr> Node::optional_input(int index) {
+  const Datum x = datum(index);
+  if (x.is_absent()) return {};
+  if (x.object != nullptr) {
+    fail(Code::kUnsupported, "input {} '{}' is {}, which Ingot does not support here", index,
+         definition_->inputs[index], x.object->describe());
+  }
+  return wrap(x.value);
 }
 
 Expr Node::input(int index) {
@@ -207,7 +225,7 @@ void Node::check_all_read() const {
     fail(Code::kInvalidArgument, "unexpected attribute '{}' in opset {}", entry.first, opset());
   }
   for (int i = 0; i < std::ssize(context_.inputs); ++i) {
-    if (context_.inputs[i] == nullptr || read_inputs_.contains(i)) continue;
+    if (context_.inputs[i].is_absent() || read_inputs_.contains(i)) continue;
     fail(Code::kInvalidArgument, "unexpected input {} '{}' in opset {}", i, definition_->inputs[i],
          opset());
   }

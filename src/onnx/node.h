@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "onnx/datum.h"
 #include "onnx/expr.h"
 #include "onnx/model.h"
 
@@ -17,6 +18,7 @@ namespace ingot::onnx {
 using Values = std::vector<graph::Value*>;
 using Integers = std::vector<std::int64_t>;
 using Floats = std::vector<float>;
+using Strings = std::vector<std::string>;
 using Subgraph = std::shared_ptr<const GraphDef>;
 
 /// One node while it is expanded. It notes which inputs and attributes were read, so that none is
@@ -27,10 +29,10 @@ class Node {
   struct Context {
     graph::Builder* builder;
     std::int64_t opset;
-    Values inputs;  ///< Null where absent.
+    Data inputs;
     Attributes attributes;
     std::vector<bool> needed_outputs;
-    std::function<Values(const GraphDef&, graph::Builder&, const Values&)> expand_subgraph;
+    std::function<Data(const GraphDef&, graph::Builder&, const Data&)> expand_subgraph;
   };
 
   Node(const NodeDef& definition, Context context);
@@ -38,6 +40,15 @@ class Node {
   [[nodiscard]] graph::Builder& builder() const { return *context_.builder; }
   /// The version of the operator's domain.
   [[nodiscard]] std::int64_t opset() const { return context_.opset; }
+
+  [[nodiscard]] int input_count() const { return static_cast<int>(context_.inputs.size()); }
+  /// An input of any kind, which may be absent. The other methods take only plain tensors.
+  Datum datum(int index);
+  /// For an operator that only moves this input's elements, and so need not know what they mean.
+  /// If they are codes, such as those of strings, so are the elements of its outputs.
+  Expr moved_input(int index);
+  /// What the codes of the moved input mean; null if it has none.
+  [[nodiscard]] const std::shared_ptr<const Object>& moved_meaning() const { return moved_; }
 
   Expr input(int index);
   std::optional<Expr> optional_input(int index);
@@ -63,6 +74,12 @@ class Node {
   template <typename T>
   const T* find(std::string_view name) {
     return std::get_if<T>(find_attribute(name, Attribute(std::in_place_type<T>).index()));
+  }
+  /// For an attribute that may be of several kinds. Asking does not count as reading it.
+  template <typename T>
+  [[nodiscard]] bool has(std::string_view name) const {
+    const auto entry = context_.attributes.find(name);
+    return entry != context_.attributes.end() && std::holds_alternative<T>(entry->second);
   }
   template <typename T>
   T required(std::string_view name) {
@@ -92,7 +109,7 @@ class Node {
   [[nodiscard]] Dim read_extent(Expr x) const;
 
   /// Builds a graph attribute with `into`. It sees the values that this node sees.
-  Values expand(const GraphDef& subgraph, graph::Builder& into, const Values& arguments) const {
+  Data expand(const GraphDef& subgraph, graph::Builder& into, const Data& arguments) const {
     return context_.expand_subgraph(subgraph, into, arguments);
   }
 
@@ -105,6 +122,7 @@ class Node {
 
   const NodeDef* definition_;
   Context context_;
+  std::shared_ptr<const Object> moved_;
   std::set<int> read_inputs_;
   std::set<std::string, std::less<>> read_attributes_;
 };

@@ -49,6 +49,16 @@ class TensorReader {
     }
   }
 
+  [[nodiscard]] Tensor read_strings() const {
+    const Shape shape = checked_shape(message_->dims());
+    const auto& stored = message_->string_data();
+    if (stored.size() != byte_size(DType::kUInt8, shape)) {
+      fail_damaged(
+          fmt::format("has {} strings for the shape [{}]", stored.size(), fmt::join(shape, ", ")));
+    }
+    return Tensor::of_bytes(shape, std::vector<std::string_view>(stored.begin(), stored.end()));
+  }
+
   [[nodiscard]] Shape checked_shape(const google::protobuf::RepeatedField<int64_t>& dims) const {
     if (dims.size() > INGOT_MAX_RANK) {
       fail(Code::kUnsupported, "tensor {:?} has rank {}, and the most that Ingot takes is {}",
@@ -126,10 +136,11 @@ class TensorReader {
 
 }  // namespace
 
-std::variant<Unsupported, Tensor> take_tensor(proto::TensorProto& message, const fs::path& origin) {
+StoredTensor take_tensor(proto::TensorProto& message, const fs::path& origin) {
   TensorReader reader(message, origin);
   if (message.data_type() == proto::TensorProto::UNDEFINED) reader.fail_damaged("has no type");
   if (message.has_segment()) return Unsupported{"a tensor stored in segments"};
+  if (message.data_type() == proto::TensorProto::STRING) return reader.read_strings();
   const std::optional<DType> dtype = dtype_from_number(message.data_type());
   if (!dtype) return Unsupported{"a tensor of type " + element_type_name(message.data_type())};
 
@@ -140,11 +151,13 @@ std::variant<Unsupported, Tensor> take_tensor(proto::TensorProto& message, const
   return tensor;
 }
 
-std::variant<Unsupported, Tensor> take_tensor(proto::SparseTensorProto& message,
-                                              const fs::path& origin) {
+StoredTensor take_tensor(proto::SparseTensorProto& message, const fs::path& origin) {
   auto stored_values = take_tensor(*message.mutable_values(), origin);
   const auto* values = std::get_if<Tensor>(&stored_values);
-  if (values == nullptr) return stored_values;
+  if (values == nullptr || values->dtype() == DType::kBytes) {
+    return Unsupported{"a sparse tensor of type " +
+                       element_type_name(message.values().data_type())};
+  }
 
   const TensorReader reader(*message.mutable_values(), origin);
   Tensor dense(values->dtype(), reader.checked_shape(message.dims()));

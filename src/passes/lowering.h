@@ -33,6 +33,13 @@ Lazy lower_op(const graph::Scan& op, const Lowering& at);
 Lazy lower_op(const graph::Softmax& op, const Lowering& at);
 Lazy lower_op(const graph::Normalize& op, const Lowering& at);
 
+// lower_orderings.cpp
+Lazy lower_op(const graph::ArgSort& op, const Lowering& at);
+Lazy lower_op(const graph::Random& op, const Lowering& at);
+
+// lower_trees.cpp
+Lazy lower_op(const graph::Trees& op, const Lowering& at);
+
 // lower_products.cpp
 Lazy lower_op(const graph::MatMul& op, const Lowering& at);
 Lazy lower_op(const graph::Conv& op, const Lowering& at);

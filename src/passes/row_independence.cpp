@@ -166,6 +166,12 @@ class RowTracker {
             [&](const Scan& op) { return apart_from(unify(in), op.axis); },
             [&](const Softmax& op) { return apart_from(unify(in), op.axis); },
             [&](const Normalize&) { return apart_from(unify(in), out->rank() - 1); },
+            [&](const ArgSort&) { return apart_from(unify(in), out->rank() - 1); },
+            [&](const Random&) {
+              expect(false, "draws random numbers");
+              return Tracked();
+            },
+            [&](const Trees&) { return apart_from(rows_of(in[0]), 1); },
             [&](const MatMul&) {
               return unify(apart_from(rows_of(in[0]), out->rank() - 1),
                            apart_from(rows_of(in[1]), out->rank() - 2));

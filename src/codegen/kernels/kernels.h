@@ -13,5 +13,8 @@ void emit_stage(StageContext& context, const graph::ConvAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ChannelwiseAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ScatterAnchor& anchor);
 void emit_stage(StageContext& context, const graph::CompactAnchor& anchor);
+void emit_stage(StageContext& context, const graph::SortAnchor& anchor);
+void emit_stage(StageContext& context, const graph::RandomAnchor& anchor);
+void emit_stage(StageContext& context, const graph::TreesAnchor& anchor);
 
 }  // namespace ingot::codegen

@@ -8,10 +8,20 @@
 namespace ingot::onnx {
 namespace {
 
+Values tensors_of(const Data& data) {
+  Values values;
+  for (const Datum& datum : data) {
+    if (datum.object != nullptr)
+      fail(Code::kUnsupported, "{} as a result", datum.object->describe());
+    values.push_back(datum.value);
+  }
+  return values;
+}
+
 Outputs if_else(Node& node) {
   const auto branch = [&](std::string_view name) {
     return [&node, subgraph = node.required<Subgraph>(name)](graph::Builder& into) {
-      return node.expand(*subgraph, into, {});
+      return tensors_of(node.expand(*subgraph, into, {}));
     };
   };
   return node.builder().branch(node.input(0).value(), branch("then_branch"), branch("else_branch"));
@@ -33,10 +43,10 @@ Outputs loop(Node& node) {
          body->inputs.size(), body->outputs.size(), carried.size() + 2, carried.size() + 1);
   }
   const auto build_body = [&](graph::Builder& into, std::span<graph::Value* const> parameters) {
-    Values arguments = {as_declared({into, parameters[0]}, body->inputs[0]),
-                        as_declared({into, into.scalar(DType::kBool, 1)}, body->inputs[1])};
+    Data arguments = {as_declared({into, parameters[0]}, body->inputs[0]),
+                      as_declared({into, into.scalar(DType::kBool, 1)}, body->inputs[1])};
     arguments.insert(arguments.end(), parameters.begin() + 1, parameters.end());
-    return node.expand(*body, into, arguments);
+    return tensors_of(node.expand(*body, into, arguments));
   };
   const Integers unlimited = {std::numeric_limits<std::int64_t>::max()};
   return node.builder().loop((limit ? *limit : node.vector(unlimited)).value(),

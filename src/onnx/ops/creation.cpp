@@ -2,15 +2,20 @@
 #include <array>
 
 #include "core/fail.h"
+#include "onnx/narrow.h"
 #include "onnx/registry.h"
+#include "onnx/strings.h"
 
 namespace ingot::onnx {
 namespace {
 
 Outputs constant(Node& node) {
+  if (node.has<NarrowTensor>("value")) {
+    return narrow_constant(node.builder(), node.required<NarrowTensor>("value"));
+  }
   for (const std::string_view name : {"value", "sparse_value"}) {
     if (const auto* tensor = node.find<Tensor>(name)) {
-      return node.wrap(node.builder().constant(*tensor));
+      return stored_constant(node.builder(), *tensor);
     }
   }
   if (const auto* real = node.find<float>("value_float")) {
@@ -21,18 +26,21 @@ Outputs constant(Node& node) {
   }
   if (const auto* reals = node.find<Floats>("value_floats")) return node.vector(*reals);
   if (const auto* integers = node.find<Integers>("value_ints")) return node.vector(*integers);
-  if (node.find<std::string>("value_string") != nullptr ||
-      node.find<std::vector<std::string>>("value_strings") != nullptr) {
-    fail(Code::kUnsupported, "strings are not supported");
+  if (const auto* word = node.find<std::string>("value_string")) {
+    return string_constant(node.builder(), {*word}, {});
+  }
+  if (const auto* words = node.find<Strings>("value_strings")) {
+    return string_constant(node.builder(), *words, {std::ssize(*words)});
   }
   fail(Code::kInvalidArgument, "attribute 'value' is missing");
 }
 
 Outputs constant_of_shape(Node& node) {
   const auto* value = node.find<Tensor>("value");
-  const Expr fill = value != nullptr ? node.wrap(node.builder().constant(*value)).scalar()
-                                     : node.scalar(DType::kFloat32, 0);
-  return fill.broadcast(node.extents_input(0));
+  const Datum fill =
+      value != nullptr ? stored_constant(node.builder(), *value) : node.scalar(DType::kFloat32, 0);
+  return Datum(node.wrap(fill.value).scalar().broadcast(node.extents_input(0)).value(),
+               fill.object);
 }
 
 /// The value of an integer scalar, if it is known and small enough for shape arithmetic.

@@ -1,4 +1,4 @@
-// Arithmetic, logic, comparisons and conversions.
+// Arithmetic, logic and comparisons.
 #include <array>
 #include <limits>
 
@@ -105,36 +105,6 @@ Outputs clip(Node& node) {
   return limit(Fn::kMin, "max", 2, 1);
 }
 
-Expr convert(Node& node, DType to) {
-  // Both concern only the 8-bit floats.
-  node.ignore("saturate");
-  node.ignore("round_mode");
-  return node.input(0).cast(to);
-}
-
-Outputs cast(Node& node) {
-  const std::optional<DType> to = node.dtype("to");
-  if (!to) fail(Code::kInvalidArgument, "attribute 'to' is missing");
-  return convert(node, *to);
-}
-
-Outputs cast_like(Node& node) { return convert(node, node.input(1).dtype()); }
-
-Outputs identity(Node& node) { return node.input(0); }
-
-Outputs dropout(Node& node) {
-  const Expr x = node.input(0);
-  node.ignore("seed");
-  node.ignore("ratio");
-  const std::optional<Expr> ratio = node.optional_input(1);
-  const bool drops_nothing = ratio && graph::known_splat(ratio->value()) == 0.0;
-  if (node.optional_input(2) && !drops_nothing && node.constant_input(2) != Integers{0}) {
-    fail(Code::kUnsupported, "training mode is not supported. Export the model for inference");
-  }
-  const DType mask = node.opset() < 10 ? x.dtype() : DType::kBool;
-  return {x, node.scalar(mask, 1).broadcast(x.shape())};
-}
-
 constexpr auto kOperators = std::to_array<Operator>({
     {"Abs", unary<Fn::kAbs>},
     {"Acos", unary<Fn::kAcos>},
@@ -150,14 +120,11 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"BitwiseNot", unary<Fn::kNot>},
     {"BitwiseOr", binary<Fn::kOr>},
     {"BitwiseXor", binary<Fn::kXor>},
-    {"Cast", cast},
-    {"CastLike", cast_like},
     {"Ceil", unary<Fn::kCeil>},
     {"Clip", clip},
     {"Cos", unary<Fn::kCos>},
     {"Cosh", unary<Fn::kCosh>},
     {"Div", binary<Fn::kDiv>},
-    {"Dropout", dropout},
     {"Equal", binary<Fn::kEqual>},
     {"Erf", unary<Fn::kErf>},
     {"Exp", unary<Fn::kExp>},
@@ -165,7 +132,6 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Floor", unary<Fn::kFloor>},
     {"Greater", swapped<Fn::kLess>},
     {"GreaterOrEqual", swapped<Fn::kLessEqual>},
-    {"Identity", identity},
     {"IsInf", test_infinity},
     {"IsNaN", test_nan},
     {"Less", binary<Fn::kLess>},

@@ -29,7 +29,7 @@ std::optional<Dim> known_position(Expr indices, const Dim& extent) {
 }
 
 Outputs gather(Node& node) {
-  const Expr data = node.input(0);
+  const Expr data = node.moved_input(0);
   const Expr indices = index_input(node);
   const int axis = node.axis(data.rank(), 0);
   const std::optional<Dim> position = known_position(indices, data.extent(axis));

@@ -9,7 +9,7 @@ namespace ingot::onnx {
 namespace {
 
 Outputs transpose(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const auto* given = node.find<Integers>("perm");
   if (given != nullptr) {
     check_length("perm", given->size(), x.rank());
@@ -21,12 +21,12 @@ Outputs transpose(Node& node) {
 }
 
 Outputs expand(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   return x.broadcast(node.builder().broadcast_shapes(x.shape(), node.extents_input(1)));
 }
 
 Outputs tile(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const Dims repeats = node.extents_input(1);
   check_length("repeats", repeats.size(), x.rank());
   graph::View view;
@@ -73,7 +73,7 @@ Dims even_parts(Node& node, const Dim& extent) {
 }
 
 Outputs split(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const int axis = node.axis(x.rank(), 0);
   const std::optional<Dims> given = sizes(node, "split", 1, 13);
   Dims parts = given && !given->empty() ? *given : even_parts(node, x.extent(axis));
@@ -139,7 +139,7 @@ Expr slice_axis(Expr x, int axis, const Dim& start, const Dim& end, Dim step) {
 }
 
 Outputs slice(Node& node) {
-  Expr x = node.input(0);
+  Expr x = node.moved_input(0);
   const Dims starts = required_sizes(node, "starts", 1, 10);
   const Dims ends = required_sizes(node, "ends", 2, 10);
   const Axes leading = axis_range(0, static_cast<int>(starts.size()));

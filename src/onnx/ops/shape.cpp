@@ -8,8 +8,14 @@
 namespace ingot::onnx {
 namespace {
 
+/// The first input, whatever its elements mean.
+Expr measured(Node& node) {
+  graph::Value* const tensor = node.datum(0).value;
+  return tensor != nullptr ? node.wrap(tensor) : node.input(0);
+}
+
 Outputs shape(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = measured(node);
   const auto bound = [&](std::string_view name, int fallback) {
     const std::int64_t axis = node.integer(name, fallback);
     return static_cast<int>(
@@ -19,7 +25,7 @@ Outputs shape(Node& node) {
   return node.wrap(node.builder().dims(x.extents(start, std::max(start, bound("end", x.rank())))));
 }
 
-Outputs size(Node& node) { return node.wrap(node.builder().dim(node.input(0).size())); }
+Outputs size(Node& node) { return node.wrap(node.builder().dim(measured(node).size())); }
 
 /// Resolves 0 and -1 in a shape that is known, at least in terms of the free dimensions.
 Dims resolve_known(Expr x, Dims shape, bool zero_copies) {
@@ -71,7 +77,7 @@ Dims resolve_at_run_time(Expr x, Expr shape, bool zero_copies) {
 }
 
 Outputs reshape(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const bool zero_copies = !node.flag("allowzero");
   const Dims given = node.dims_input(1);
   const Expr shape = node.input(1).flatten().cast(DType::kInt64);
@@ -86,13 +92,13 @@ Outputs reshape(Node& node) {
 }
 
 Outputs flatten(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const int axis = node.integer("axis", 1) == x.rank() ? x.rank() : node.axis(x.rank(), 1);
   return x.reshape({product(x.extents(0, axis)), product(x.extents(axis, x.rank()))});
 }
 
 Outputs squeeze(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const std::optional<Integers> given = node.list("axes", 1, 13);
   if (given && !given->empty()) return x.squeeze(checked_axes(*given, x.rank()));
   Axes axes;
@@ -111,7 +117,7 @@ Outputs squeeze(Node& node) {
 }
 
 Outputs unsqueeze(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const std::optional<Integers> given = node.list("axes", 1, 13);
   if (!given) fail(Code::kInvalidArgument, "'axes' is missing");
   Axes axes = checked_axes(*given, x.rank() + static_cast<int>(given->size()));

@@ -90,6 +90,6 @@ constexpr auto kOperators = std::to_array<Operator>({
 
 }  // namespace
 
-Operators ml_operators() { return kOperators; }
+Operators ml_linear_operators() { return kOperators; }
 
 }  // namespace ingot::onnx

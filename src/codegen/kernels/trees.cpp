@@ -1,0 +1,8 @@
+#include "codegen/kernels/kernels.h"
+#include "core/fail.h"
+
+namespace ingot::codegen {
+
+void emit_stage(StageContext&, const graph::TreesAnchor&) { fail(Code::kInternal, "not written"); }
+
+}  // namespace ingot::codegen
