@@ -16,9 +16,9 @@ INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)
 
 
-def parse(text, opset=21, functions=""):
+def parse(text, opset=21, functions="", ml_opset=1):
     """`text` is a graph in ONNX's syntax, without its name."""
-    opsets = f'"": {opset}, "ai.onnx.ml": 1, "local": 1'
+    opsets = f'"": {opset}, "ai.onnx.ml": {ml_opset}, "com.microsoft": 1, "local": 1'
     return onnx.parser.parse_model(
         f"<ir_version: 10, opset_import: [{opsets}]> graph {text} {functions}"
     )
