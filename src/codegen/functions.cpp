@@ -120,6 +120,7 @@ Expr combine(Fn fn, Expr a, Expr b) {
 
 Expr apply(const Host& host, Fn fn, DType result, const Exprs& operands) {
   if (fn == Fn::kSelect) return select(operands[0], operands[1], operands[2]);
+  if (fn == Fn::kBitCast) return bit_cast(operands[0], result);
   const auto wide = [](Expr x) { return is_narrow_float(x.dtype()) ? widen_to_float32(x) : x; };
   const Expr x = wide(operands.front());
   return cast(fn == Fn::kCast ? x : compute(host, fn, x, wide(operands.back())), result);

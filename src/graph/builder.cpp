@@ -123,12 +123,23 @@ Value* Builder::cast(Value* x, DType dtype) {
   return x->dtype == dtype ? x : add(Elementwise{Fn::kCast}, {x}, {dtype, x->shape});
 }
 
+Value* Builder::bit_cast(Value* x, DType dtype) {
+  if (x->dtype == dtype) return x;
+  check_accepts(Fn::kBitCast, x->dtype);
+  check_accepts(Fn::kBitCast, dtype);
+  if (size_of(x->dtype) != size_of(dtype)) {
+    fail(Code::kInvalidArgument, "the bits of {} cannot be taken as {}, whose width differs",
+         name_of(x->dtype), name_of(dtype));
+  }
+  return add(Elementwise{Fn::kBitCast}, {x}, {dtype, x->shape});
+}
+
 Value* Builder::widen(Value* x) {
   return is_float(x->dtype) && size_of(x->dtype) == 2 ? cast(x, DType::kFloat32) : x;
 }
 
 Value* Builder::apply(Fn fn, std::vector<Value*> operands) {
-  if (fn == Fn::kCast || operands.size() != arity(fn)) {
+  if (fn == Fn::kCast || fn == Fn::kBitCast || operands.size() != arity(fn)) {
     fail(Code::kInternal, "{} cannot be applied to {} operands", name_of(fn), operands.size());
   }
   if (fn == Fn::kSelect && operands[0]->dtype != DType::kBool) {

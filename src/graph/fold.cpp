@@ -170,6 +170,15 @@ std::optional<Op> fold_op(const Elementwise& op, Inputs inputs, const Type& type
   auto readers = readers_of(inputs);
   if (!readers) return fold_symbolic(op.fn, inputs, type);
   const Tensor result = allocate(type);
+  if (op.fn == Fn::kBitCast) {
+    // Not through Scalar, which keeps no payload of a NaN.
+    Reader& from = readers->front();
+    const std::size_t size = size_of(type.dtype);
+    for (std::size_t at = 0, end = result.byte_size(); at < end; at += size) {
+      std::memcpy(result.data() + at, from.tensor->data() + from.offsets.next() * size, size);
+    }
+    return Constant{result};
+  }
   std::vector<Scalar> operands(inputs.size());
   for (std::size_t i = 0, count = result.element_count(); i < count; ++i) {
     std::ranges::transform(*readers, operands.begin(), &Reader::next);
@@ -318,7 +327,10 @@ std::optional<Scalar> known_splat_scalar(const Value* value) {
   const std::size_t size = size_of(tensor->dtype());
   if (std::memcmp(tensor->data(), tensor->data() + size, tensor->byte_size() - size) != 0)
     return {};
-  return load(*tensor, 0);
+  const Scalar first = load(*tensor, 0);
+  const std::uint64_t bits = first.bits();
+  // A Scalar may have lost the payload of a NaN.
+  return std::memcmp(&bits, tensor->data(), size) == 0 ? std::optional(first) : std::nullopt;
 }
 
 std::optional<double> known_splat(const Value* value) {

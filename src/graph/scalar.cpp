@@ -25,6 +25,15 @@ std::int64_t truncate(DType dtype, double value) {
   return static_cast<std::int64_t>(std::abs(value) < limit ? value : -limit);
 }
 
+Scalar from_bits(DType dtype, std::uint64_t bits) {
+  if (dtype == DType::kFloat64) return {dtype, std::bit_cast<double>(bits)};
+  if (dtype == DType::kFloat32) {
+    return {dtype, std::bit_cast<float>(static_cast<std::uint32_t>(bits))};
+  }
+  if (is_float(dtype)) return {dtype, NarrowFloat(dtype).decode(static_cast<std::uint16_t>(bits))};
+  return Scalar::from_integer(dtype, static_cast<std::int64_t>(bits));
+}
+
 double evaluate_real(Fn fn, double x, double y) {
   // clang-format off
   switch (fn) {
@@ -159,12 +168,7 @@ Scalar load(const Tensor& tensor, std::size_t index) {
   const DType dtype = tensor.dtype();
   std::uint64_t bits = 0;
   std::memcpy(&bits, tensor.data() + index * size_of(dtype), size_of(dtype));
-  if (dtype == DType::kFloat64) return {dtype, std::bit_cast<double>(bits)};
-  if (dtype == DType::kFloat32) {
-    return {dtype, std::bit_cast<float>(static_cast<std::uint32_t>(bits))};
-  }
-  if (is_float(dtype)) return {dtype, NarrowFloat(dtype).decode(static_cast<std::uint16_t>(bits))};
-  return Scalar::from_integer(dtype, static_cast<std::int64_t>(bits));
+  return from_bits(dtype, bits);
 }
 
 void store(const Tensor& tensor, std::size_t index, const Scalar& value) {
@@ -176,6 +180,7 @@ std::optional<Scalar> evaluate(Fn fn, DType result, std::span<const Scalar> oper
   const Scalar& x = operands.front();
   const Scalar& y = operands.back();
   if (fn == Fn::kCast) return x.cast(result);
+  if (fn == Fn::kBitCast) return from_bits(result, x.bits());
   if (fn == Fn::kSelect) return operands[x.integer != 0 ? 1 : 2];
   if (is_float(x.dtype)) return Scalar::from_real(result, evaluate_real(fn, x.real, y.real));
   if ((fn == Fn::kDiv || fn == Fn::kRem) && y.integer == 0) return {};

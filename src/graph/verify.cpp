@@ -46,6 +46,9 @@ class Verifier {
     if (const auto* elementwise = node.as<Elementwise>()) {
       expect(node.inputs.size() == arity(elementwise->fn), "wrong number of operands");
       expect(accepts(elementwise->fn, node.inputs.back()->dtype), "wrong dtype");
+      expect(elementwise->fn != Fn::kBitCast ||
+                 size_of(node.inputs[0]->dtype) == size_of(node.output()->dtype),
+             "a bit cast changes the width");
       same_shape(0, node.output());
     } else if (node.as<Gather>() != nullptr) {
       same_shape(1, node.output());

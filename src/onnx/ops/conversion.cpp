@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "onnx/registry.h"
+#include "onnx/strings.h"
 
 namespace ingot::onnx {
 namespace {
@@ -14,6 +15,12 @@ Expr convert(Node& node, DType to) {
 }
 
 Outputs cast(Node& node) {
+  constexpr std::int64_t kString = 8;
+  if (node.integer("to", 0) == kString && node.datum(0).as<Vocabulary>() != nullptr) {
+    node.ignore("saturate");
+    node.ignore("round_mode");
+    return node.datum(0);
+  }
   const std::optional<DType> to = node.dtype("to");
   if (!to) fail(Code::kInvalidArgument, "attribute 'to' is missing");
   return convert(node, *to);
