@@ -119,7 +119,7 @@ std::string Draft::add_input(const std::string& name, DType dtype, const Dimensi
   }
   std::string chosen = name.empty() ? make_up("input") : name;
   const GraphDef graph{.inputs = {{chosen, dtype, symbols}}};
-  graph::Value* value = bind_inputs(graph, {}, module_, primitives_).at(chosen);
+  graph::Value* value = bind_inputs(graph, {}, module_, primitives_).at(chosen).value;
   define({.name = chosen, .value = value});
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     if (!extents[axis].name.empty()) dimension_names_[value->shape[axis]] = extents[axis].name;

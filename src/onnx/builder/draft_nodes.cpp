@@ -127,7 +127,13 @@ std::optional<Values> Draft::expand(const DraftNode& node) {
                        .graph = read_graph(graph)};
   const Checkpoint start = checkpoint();
   try {
-    return expand_graph(model.graph, plan_import(model), std::move(inputs), primitives_);
+    Values values;
+    for (const Datum& output :
+         expand_graph(model.graph, plan_import(model), std::move(inputs), primitives_)) {
+      if (output.object != nullptr) fail(Code::kUnsupported, "a draft follows only plain tensors");
+      values.push_back(output.value);
+    }
+    return values;
   } catch (const Error& error) {
     roll_back(start);
     if (error.code() == Code::kUnsupported) return {};
