@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "compiler/driver.h"
+#include "compiler/operator_list.h"
 
 namespace {
 
@@ -13,7 +14,11 @@ void send(const ingot::CompileEvent& event) { std::cout << encode(event) << '\n'
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "--operators") {
+    std::cout << ingot::compiler::list_operators();
+    return 0;
+  }
   using ingot::Code;
   using ingot::Error;
   // The engine's thread waits for this process, so its end means that nobody wants the result.

@@ -41,10 +41,12 @@ Expr l1(Expr x, const Axes& axes) { return abs(x).sum(axes); }
 Expr l2(Expr x, const Axes& axes) { return sqrt(sum_square(as_float(x), axes)); }
 Expr log_sum(Expr x, const Axes& axes) { return log(as_float(x).sum(axes)); }
 
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 Expr log_sum_exp(Expr x, const Axes& axes) {
   x = as_float(x);
   const Expr peak = x.reduce(Fn::kMax, axes);
-  const Expr shift = select(abs(peak) < std::numeric_limits<double>::infinity(), peak, 0);
+  const Expr shift = select(abs(peak) < kInfinity, peak, 0);
   return log(exp(x - shift).sum(axes)) + shift;
 }
 
@@ -73,11 +75,38 @@ Outputs cumulative(Node& node) {
   return reverse ? y.reverse(axis) : y;
 }
 
+Expr log_add_exp(Expr a, Expr b) {
+  const Expr peak = max(a, b);
+  return select(abs(peak) < kInfinity, peak + exp(-abs(a - b)).apply(Fn::kLog1p), peak);
+}
+
+/// No one shift suits every prefix. So each round joins a span with the one before it, and the
+/// spans double until they reach the start.
+Outputs log_cumulative_sum_exp(Node& node) {
+  const Expr x = node.float_input(0, 1);
+  const int axis = node.axis(x.rank(), 0);
+  const Dim& length = x.extent(axis);
+  const auto round = [&](graph::Builder& into, std::span<graph::Value* const> parameters) {
+    const Expr y(into, parameters[1]);
+    const Expr span(into, parameters[2]);
+    const Expr earlier = Expr(into, into.iota(length)) - span;
+    const Expr joined = log_add_exp(y, y.take(axis, max(earlier, 0)));
+    return values_of(
+        {span * 2 < length, select(earlier.placed_at(axis, x.rank()) < 0, y, joined), span * 2});
+  };
+  constexpr int kMostRounds = 64;
+  const Values results = node.builder().loop(
+      node.scalar(DType::kInt64, kMostRounds).value(), node.scalar(DType::kBool, 1).value(),
+      values_of({x.widened(), node.scalar(DType::kInt64, 1)}), round);
+  return node.wrap(results[0]).cast(x.dtype());
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"ArgMax", arg_reduction<Fn::kMax>},
     {"ArgMin", arg_reduction<Fn::kMin>},
     {"CumProd", cumulative<Fn::kMul>},
     {"CumSum", cumulative<Fn::kAdd>},
+    {"LogCumSumExp", log_cumulative_sum_exp},
     {"ReduceL1", reduction<l1>},
     {"ReduceL2", reduction<l2>},
     {"ReduceLogSum", reduction<log_sum>},

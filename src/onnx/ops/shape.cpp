@@ -129,10 +129,13 @@ Outputs unsqueeze(Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"Flatten", flatten},
-    {"Reshape", reshape},
+    {"Reshape", reshape,
+     "Without `allowzero`, the call fails if an extent that is computed from free dimensions comes "
+     "out as 0 and would copy another."},
     {"Shape", shape},
     {"Size", size},
-    {"Squeeze", squeeze},
+    {"Squeeze", squeeze,
+     "Without axes, the call fails if a free axis has size 1, which would change the rank."},
     {"Unsqueeze", unsqueeze},
 });
 
