@@ -1,7 +1,6 @@
 """Models written as text, and their comparison with ONNX Runtime."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -56,9 +55,3 @@ def assert_matches_onnxruntime(model, *runs):
         expected = session.run(None, inputs)
         for (name, actual), wanted in zip(executable.run(inputs).items(), expected, strict=True):
             assert_same(actual, wanted, context=f"output {name!r} for {run}")
-
-
-def documented_operators():
-    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    table = page.split("## Operators\n")[1].split("\n## ")[0]
-    return set(re.findall(r"`([A-Z]\w*)`", table))
