@@ -29,7 +29,7 @@ ONE_MODEL_PARTS = {
     "serve": ("mlp", serving_speed.measure),
     "soak": ("mobilenetv2", serving_memory.measure),
 }
-PARTS = ("speed", "compile", "cache", "load", *ONE_MODEL_PARTS, "python")
+PARTS = ("speed", "compile", "cache", "load", *ONE_MODEL_PARTS, "python", "zoo")
 
 
 def parse_arguments() -> tuple[list[str], list[inference.Case]]:
@@ -40,7 +40,7 @@ def parse_arguments() -> tuple[list[str], list[inference.Case]]:
         nargs="*",
         metavar="NAME",
         help=f"the parts to run ({', '.join(PARTS)}) and what to run them on "
-        f"({', '.join(selectors)}); all of either kind if none is named",
+        f"({', '.join(selectors)}); all of either kind if none is named, except zoo",
     )
     names = parser.parse_args().names
     for name in names:
@@ -48,8 +48,8 @@ def parse_arguments() -> tuple[list[str], list[inference.Case]]:
             parser.error(f"{name!r} is not one of {', '.join([*PARTS, *selectors])}")
     parts = [part for part in PARTS if part in names]
     cases = [case for case in inference.CASES if case.model in names or case.name in names]
-    # The part "python" runs none of the models.
-    unwanted = ["python"] if cases else []
+    # The part "python" runs none of the models, and "zoo" downloads gigabytes.
+    unwanted = ["python", "zoo"] if cases else ["zoo"]
     cases = cases or list(inference.CASES)
     models = {case.model for case in cases}
     unwanted += [part for part, (model, _) in ONE_MODEL_PARTS.items() if model not in models]
@@ -64,7 +64,9 @@ def main() -> None:
             measure(zoo.path(model))
     if "python" in parts:
         python_models.measure()
-    if set(parts) <= {*ONE_MODEL_PARTS, "python"}:
+    if "zoo" in parts:
+        compilation.measure_zoo()
+    if set(parts) <= {*ONE_MODEL_PARTS, "python", "zoo"}:
         return
     models = {case.model: zoo.path(case.model) for case in cases}
     if "compile" in parts:

@@ -3,14 +3,22 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import median
 
 import onnx
 
 from benchmarks import report
+from models import miniatures, zoo
 
 RUNS = 3
+DEPTHS = (4, 40, 400)
+
+
+def compile_once(model: Path) -> dict[str, float]:
+    command = [sys.executable, Path(__file__).with_name("compile_once.py"), model]
+    return json.loads(subprocess.check_output(command))
 
 
 def measure(models: dict[str, Path]) -> None:
@@ -26,8 +34,7 @@ def measure(models: dict[str, Path]) -> None:
         "limit",
     )
     for name, model in models.items():
-        command = [sys.executable, Path(__file__).with_name("compile_once.py"), model]
-        runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
+        runs = [compile_once(model) for _ in range(RUNS)]
         weights = sum(
             onnx.numpy_helper.to_array(w).nbytes for w in onnx.load(model).graph.initializer
         )
@@ -38,3 +45,33 @@ def measure(models: dict[str, Path]) -> None:
             report.megabytes(max(run["peak_bytes"] for run in runs)),
             report.megabytes(2 * weights + 500e6),
         )
+
+
+def measure_zoo() -> None:
+    report.print_heading(
+        "Compiling the zoo",
+        "One `ingot.compile` without the cache, with every free dimension left free. PyTorch's "
+        "models come from its TorchScript exporter and from its dynamo exporter.",
+        "model",
+        "time",
+        "from dynamo",
+    )
+    for name in [*(n for n in zoo.LARGE if "-dynamo" not in n), *zoo.QUANTIZED, *zoo.TREES]:
+        times = [
+            report.duration(compile_once(zoo.path(each))["seconds"]) if each in zoo.NAMES else ""
+            for each in (name, f"{name}-dynamo")
+        ]
+        report.print_row(name, *times)
+
+    report.print_heading(
+        "Compiling deeper models",
+        f"A narrow BERT, so that weights take no time; the median of {RUNS} runs.",
+        "layers",
+        "time",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for layers in DEPTHS:
+            model = Path(folder, "bert.onnx")
+            onnx.save(miniatures.bert(layers), model)
+            seconds = median(compile_once(model)["seconds"] for _ in range(RUNS))
+            report.print_row(layers, report.duration(seconds))

@@ -11,13 +11,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--zoo", action="store_true", help="also run the tests marked `zoo`")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        full = [item for item in items if item.get_closest_marker("full")]
-        config.hook.pytest_deselected(items=full)
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    for marker in ("full", "zoo"):
+        if not config.getoption(marker):
+            marked = [item for item in items if item.get_closest_marker(marker)]
+            config.hook.pytest_deselected(items=marked)
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session", autouse=True)

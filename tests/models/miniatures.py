@@ -143,7 +143,7 @@ def _attention(g: _Graph, x: str, mask: str) -> str:
     return _linear(g, merged, _WIDTH, _WIDTH)
 
 
-def bert() -> onnx.ModelProto:
+def bert(layers: int = 2) -> onnx.ModelProto:
     g = _Graph()
     positions = g.op("Slice", np.arange(MAX_LENGTH)[None], [0], _size(g, "input_ids", 1), [1])
     x = g.op("Gather", g.normal(VOCABULARY, _WIDTH), "input_ids")
@@ -151,7 +151,7 @@ def bert() -> onnx.ModelProto:
     x = _layer_norm(g, g.op("Add", x, g.op("Gather", g.normal(MAX_LENGTH, _WIDTH), positions)))
     keep = g.op("Cast", g.op("Unsqueeze", "attention_mask", [1, 2]), to=TensorProto.FLOAT)
     mask = g.op("Mul", g.op("Sub", 1.0, keep), np.finfo(np.float32).min)
-    for _ in range(2):
+    for _ in range(layers):
         x = _layer_norm(g, g.op("Add", _attention(g, x, mask), x))
         hidden = _gelu(g, _linear(g, x, _WIDTH, 4 * _WIDTH))
         x = _layer_norm(g, g.op("Add", _linear(g, hidden, 4 * _WIDTH, _WIDTH), x))

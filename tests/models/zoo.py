@@ -1,8 +1,9 @@
 """The real models that tests and benchmarks share, fetched or exported once, and inputs for them.
 
-`python -m models.zoo` provides them all.
+`python -m models.zoo` provides those that `scripts/test --full` needs.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,13 +17,25 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from environments import HOME, python_of
-from models import miniatures
+from models import derived, miniatures
+from models.architectures import SMALL_VOCABULARY, Architecture, architectures
 
 EXPORTS = ("resnet50", "resnet50-dynamo", "mobilenetv2", "mobilenetv2-dynamo")
-NAMES = ("minilm", *EXPORTS, "mlp")
+LARGE = tuple(name + way for name in architectures(small=False) for way in ("", "-dynamo"))
+SMALL = tuple(f"small-{name}" for name in LARGE)
+# Each with its float original.
+QUANTIZED = {"minilm-int8": "minilm", "resnet50-qdq": "resnet50"}
+TREES = {"random-forest": derived.random_forest, "xgboost": derived.boosted_trees}
+NAMES = ("minilm", *EXPORTS, "mlp", *LARGE, *SMALL, *QUANTIZED, *TREES)
 
 _MODELS = HOME / "models"
-_MINILM_FILES = {"minilm.onnx": "onnx/model.onnx", "minilm-tokenizer.json": "tokenizer.json"}
+_LOCK = FileLock(HOME / "models.lock")
+_MINILM_FILES = {
+    "minilm.onnx": "onnx/model.onnx",
+    "minilm-int8.onnx": "onnx/model_quantized.onnx",
+    "minilm-tokenizer.json": "tokenizer.json",
+}
+_FROM_TORCH = (*EXPORTS, *LARGE, *SMALL)
 _SENTENCES = (
     "The furnace was lit before dawn, and by noon the first bars had cooled enough to stack.",
     "Where can I renew a passport?",
@@ -53,6 +66,17 @@ def inputs(name: str, batch: int = 1, length: int = 128) -> dict[str, np.ndarray
     return {key: np.random.default_rng(batch).standard_normal((batch, *shape), np.float32)}
 
 
+def architecture(name: str) -> Architecture:
+    """Of one of LARGE or SMALL."""
+    return architectures(small=name in SMALL)[name.removeprefix("small-").removesuffix("-dynamo")]
+
+
+def examples(name: str) -> list[dict[str, np.ndarray]]:
+    """Inputs of several shapes for one of LARGE or SMALL."""
+    vocabulary = SMALL_VOCABULARY if name in SMALL else 30_000
+    return [architecture(name).inputs(at, vocabulary=vocabulary) for at in architecture(name).sizes]
+
+
 def _padded_sentences(batch: int, length: int) -> dict[str, np.ndarray]:
     """The first row is full, and the others are padded to its length."""
     tokenizer = Tokenizer.from_file(str(minilm_tokenizer())).compile()
@@ -67,30 +91,45 @@ def _padded_sentences(batch: int, length: int) -> dict[str, np.ndarray]:
 
 
 def _provide(file: str) -> Path:
-    _MODELS.mkdir(parents=True, exist_ok=True)
-    with FileLock(HOME / "models.lock"):
-        if not (_MODELS / file).exists():
-            with tempfile.TemporaryDirectory(dir=HOME) as staging:
-                _make(Path(staging, file))
-                # External data first, so that a model that exists is whole.
-                for made in sorted(Path(staging).iterdir(), key=lambda p: p.name == file):
-                    made.rename(_MODELS / made.name)
+    _provide_all([file])
     return _MODELS / file
+
+
+def _provide_all(files: list[str]) -> None:
+    _MODELS.mkdir(parents=True, exist_ok=True)
+    with _LOCK, tempfile.TemporaryDirectory(dir=HOME) as staging:
+        missing = [Path(staging, file) for file in files if not (_MODELS / file).exists()]
+        # In one process, since PyTorch takes longer to import than a small model to export.
+        if exports := [file for file in missing if file.stem in _FROM_TORCH]:
+            _export(exports)
+        for file in missing:
+            if file not in exports:
+                _make(file)
+        # External data first, so that a model that exists is whole.
+        for made in sorted(Path(staging).iterdir(), key=lambda each: each in missing):
+            made.rename(_MODELS / made.name)
+
+
+def _export(files: list[Path]) -> None:
+    python = python_of("torch")
+    print(f"Exporting {', '.join(file.name for file in files)} into {_MODELS}", file=sys.stderr)
+    subprocess.run(
+        [python, "-m", "models.export_from_torch", *files],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        check=True,
+        stdout=sys.stderr,
+    )
 
 
 def _make(file: Path) -> None:
     if file.name in _MINILM_FILES:
         print(f"Downloading {file.name} from Hugging Face into {_MODELS}", file=sys.stderr)
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", _MINILM_FILES[file.name]), file)
-    elif file.stem in EXPORTS:
-        python = python_of("torch")
-        print(f"Exporting {file.name} into {_MODELS}", file=sys.stderr)
-        exporter = Path(__file__).with_name("export_from_torch.py")
-        subprocess.run([python, exporter, file], check=True, stdout=sys.stderr)
+    elif file.stem == "resnet50-qdq":
+        derived.quantize_statically(path("resnet50"), file, [inputs("resnet50", 8)])
     else:
-        onnx.save(miniatures.mlp(), file)
+        onnx.save(TREES.get(file.stem, miniatures.mlp)(), file)
 
 
 if __name__ == "__main__":
-    for name in NAMES:
-        path(name)
+    _provide_all([f"{name}.onnx" for name in ("minilm", *EXPORTS, "mlp", *SMALL)])
