@@ -48,14 +48,6 @@ Exponential split_exp(Expr x) {
 
 Expr power_of_two(Expr exponent) { return from_bits((exponent + kExponentBias) << kFractionBits); }
 
-// x P(x^2) / Q(x^2) for a function that is 1 in float32 from `limit` on.
-Expr saturating_rational(Expr x, double limit, std::span<const double> numerator,
-                         std::span<const double> denominator) {
-  const Expr square = x * x;
-  const Expr ratio = x * polynomial(square, numerator) / polynomial(square, denominator);
-  return select(square >= limit * limit, copy_sign(1.0, x), clamp(ratio, -1, 1));
-}
-
 }  // namespace
 
 Expr exp(Expr x) {
@@ -89,17 +81,28 @@ Expr log(Expr x) {
 }
 
 Expr tanh(Expr x) {
-  return saturating_rational(
-      x, 9.02, std::array{1.0, 0.133797195, 0.00349403635, 2.05835086e-05, 1.33191056e-08},
-      std::array{1.0, 0.467130347, 0.0258710802, 0.000328309568, 7.76203412e-07});
+  constexpr std::array kNumerator = {1.0, 0.133797195, 0.00349403635, 2.05835086e-05,
+                                     1.33191056e-08};
+  constexpr std::array kDenominator = {1.0, 0.467130347, 0.0258710802, 0.000328309568,
+                                       7.76203412e-07};
+  constexpr double kLimit = 9.02;  // From here on it is 1 in float32.
+  const Expr square = x * x;
+  const Expr ratio = x * polynomial(square, kNumerator) / polynomial(square, kDenominator);
+  return select(square >= kLimit * kLimit, copy_sign(1.0, x), clamp(ratio, -1, 1));
 }
 
+// erf = u / (u + 1/4) for a u that grows quickly. Near 1, the rounding errors of u cancel in that
+// quotient, which matters because GELU goes on to take 1 + erf(x) of a negative x.
 Expr erf(Expr x) {
-  return saturating_rational(
-      x, 3.92,
-      std::array{1.12837915, 0.190406977, 0.0527487948, 0.00376563997, 0.000284883432,
-                 2.05008581e-06},
-      std::array{1.0, 0.502076531, 0.114109326, 0.0149692626, 0.00116254144, 3.80917368e-05});
+  constexpr std::array kOdd = {0.282094777, -0.00426381454, -0.00488182483, 0.00011101985,
+                               2.93935627e-05};
+  constexpr std::array kEven = {1.67185738e-06, 0.0128186271, 0.00104287709, -0.000123446414,
+                                -2.4712574e-06};
+  const Expr size = min(4.2, abs(x));
+  const Expr square = size * size;
+  Expr u = multiply_add(size, polynomial(square, kOdd), square * polynomial(square, kEven));
+  for (int step = 0; step < 4; ++step) u = multiply_add(u, u, u);
+  return copy_sign(u / (u + 0.25), x);
 }
 
 // LLVM's own rounding becomes a library call on baseline x86-64.

@@ -19,15 +19,14 @@ class Row {
     const Ptr row = buffer();
     const Expr peak =
         reduce(Fn::kMax, [&](Expr i, const Lanes& active) { return fill(row, i, active); });
+    if (op.log) return finish_log_softmax(row, peak);
     const Expr sum = reduce(Fn::kAdd, [&](Expr i, const Lanes& /*active*/) {
-      const Expr shifted = (row + i).load({lanes_}) - peak;
-      const Expr power =
-          dtype() == DType::kFloat32 ? exp_of_nonpositive(shifted) : call(Fn::kExp, shifted);
-      (row + i).store(op.log ? shifted : power, {lanes_});
+      const Expr power = power_of((row + i).load({lanes_}) - peak);
+      (row + i).store(power, {lanes_});
       return power;
     });
-    const Expr adjustment = op.log ? call(Fn::kLog, sum) : 1 / sum;
-    finish_row(row, [&](Expr x) { return op.log ? x - adjustment : x * adjustment; });
+    const Expr scale = 1 / sum;
+    finish_row(row, [&](Expr x) { return x * scale; });
   }
 
   // Two passes, since the mean of squares less the square of the mean would cancel.
@@ -60,6 +59,28 @@ class Row {
     return {joined(position_, {i}), active};
   }
   Expr call(Fn fn, Expr x) { return apply(task_.host(), fn, dtype(), {x}); }
+
+  Expr power_of(Expr nonpositive) {
+    return dtype() == DType::kFloat32 ? exp_of_nonpositive(nonpositive)
+                                      : call(Fn::kExp, nonpositive);
+  }
+
+  // The peak's 1 stays out of the sum, in which it would drown the small terms that are all that a
+  // near certainty's logarithm consists of.
+  void finish_log_softmax(Ptr row, Expr peak) {
+    const Var peaks(splat(convert(0, dtype()), lanes_));
+    const Expr small = reduce(Fn::kAdd, [&](Expr i, const Lanes& active) {
+      const Expr shifted = (row + i).load({lanes_}) - peak;
+      const Expr is_peak = active.mask ? *active.mask & (shifted == 0) : shifted == 0;
+      peaks.set(select(is_peak, peaks.get() + 1, peaks.get()));
+      return select(is_peak, 0, power_of(shifted));
+    });
+    const Expr rest = small + (fold_lanes(peaks.get(), std::plus<>()) - 1);
+    // log1p, by correcting for what the addition rounds away.
+    const Expr sum = rest + 1;
+    const Expr logarithm = call(Fn::kLog, sum) + (rest - (sum - 1)) / sum;
+    finish_row(row, [&](Expr x) { return x - peak - logarithm; });
+  }
 
   // Whole vectors, so that it needs no masks.
   Ptr buffer() { return task_.scratch(dtype(), length() + lanes_); }

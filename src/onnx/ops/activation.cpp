@@ -64,11 +64,12 @@ Expr softsign(Node& /*node*/, Expr x) { return x / (abs(x) + 1); }
 Expr mish(Node& node, Expr x) { return x * softplus(node, x).apply(Fn::kTanh); }
 
 Expr gelu(Node& node, Expr x) {
-  const double tanh_scale = std::sqrt(2 / std::numbers::pi);
-  const Expr gate = node.choice("approximate", {"none", "tanh"}) == "none"
-                        ? (x * (std::numbers::sqrt2 / 2)).apply(Fn::kErf)
-                        : ((x + x * x * x * 0.044715) * tanh_scale).apply(Fn::kTanh);
-  return x * 0.5 * (gate + 1);
+  if (node.choice("approximate", {"none", "tanh"}) == "none") {
+    return x * 0.5 * ((x * (std::numbers::sqrt2 / 2)).apply(Fn::kErf) + 1);
+  }
+  // (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel for a negative u.
+  const double slope = -2 * std::sqrt(2 / std::numbers::pi);
+  return x / (exp(x * (x * x * (0.044715 * slope) + slope)) + 1);
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
