@@ -34,10 +34,6 @@ Expr stashed(Node& node, Expr x) {
 }
 
 Outputs batch_normalization(Node& node) {
-  if (node.flag("training_mode") || (node.opset() < 14 && node.output_count() > 1)) {
-    fail(Code::kUnsupported, "training mode is not supported. Export the model for inference");
-  }
-  node.ignore("momentum");
   const Expr input = node.float_input(0, 1);
   const Expr x = input.rank() == 1 ? input.widened().placed_at(0, 2) : input.widened();
   const bool spatial = node.flag("spatial", true);
@@ -45,9 +41,26 @@ Outputs batch_normalization(Node& node) {
     if (spatial) return per_channel(node, index, x);
     return node.float_input(index).expect_shape(x.extents(1, x.rank())).cast(x.dtype());
   };
-  const Expr factor = parameter(1) / sqrt(parameter(4) + epsilon(node));
-  const Expr shift = parameter(2) - parameter(3) * factor;
-  return (x * factor + shift).reshape(input.shape()).cast(input.dtype());
+  const auto like_input = [&](Expr y, int index) {
+    return y.reshape(node.input(index).shape()).cast(node.input(index).dtype());
+  };
+  const double momentum = node.real("momentum", 0.9F);
+  // Before opset 14, asking for the statistics is what selects training.
+  if (!node.flag("training_mode") && (node.opset() >= 14 || node.output_count() == 1)) {
+    const Expr factor = parameter(1) / sqrt(parameter(4) + epsilon(node));
+    return like_input(x * factor + (parameter(2) - parameter(3) * factor), 0);
+  }
+
+  const Axes axes = spatial ? joined({0}, axis_range(2, x.rank())) : Axes{0};
+  const Expr mean = x.mean(axes);
+  const Expr deviation = x - mean;
+  const Expr variance = (deviation * deviation).mean(axes);
+  const Expr y = deviation * (parameter(1) / sqrt(variance + epsilon(node))) + parameter(2);
+  const auto running = [&](int index, Expr current) {
+    return like_input(parameter(index) * momentum + current * (1 - momentum), index);
+  };
+  return {like_input(y, 0), running(3, mean), running(4, variance), like_input(mean, 3),
+          like_input(variance, 4)};
 }
 
 Outputs instance_normalization(Node& node) {
@@ -80,7 +93,8 @@ Outputs layer_normalization(Node& node) {
   };
   Expr y = normalize(x, axis, {epsilon(node)}) * parameter(1);
   if (node.optional_input(2)) y = y + parameter(2);
-  y = y.cast(input.dtype());
+  // ONNX Runtime writes this operator into older opsets too, with a scale of any float type.
+  y = y.cast(node.opset() < 17 ? node.input(1).dtype() : input.dtype());
   if (!node.needs_output(1) && !node.needs_output(2)) return y;
 
   const DType stash = node.dtype("stash_type").value_or(DType::kFloat32);
@@ -96,6 +110,17 @@ Outputs rms_normalization(Node& node) {
   const Expr scale = node.float_input(1);
   const Expr y = normalize(x, node.axis(x.rank(), -1), {.epsilon = epsilon(node), .center = false});
   return (y * scale.cast(y.dtype()).broadcast(y.shape())).cast(scale.dtype());
+}
+
+/// ONNX Runtime's name for RMS normalisation, which also gives the factor that it applied.
+Outputs simplified_layer_normalization(Node& node) {
+  Outputs outputs = rms_normalization(node);
+  if (!node.needs_output(1)) return outputs;
+  const Expr x = stashed(node, node.input(0));
+  const Expr squares = (x * x).mean(axis_range(node.axis(x.rank(), -1), x.rank()));
+  const DType stash = node.dtype("stash_type").value_or(DType::kFloat32);
+  outputs.data.emplace_back((1 / sqrt(squares + epsilon(node))).cast(stash));
+  return outputs;
 }
 
 Outputs mean_variance_normalization(Node& node) {
@@ -166,6 +191,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"LpNormalization", lp_normalization},
     {"MeanVarianceNormalization", mean_variance_normalization},
     {"RMSNormalization", rms_normalization},
+    {"SimplifiedLayerNormalization", simplified_layer_normalization,
+     "It is not standard: ONNX Runtime's optimiser writes it into the default domain."},
     {"Softmax", along_axis<softmax<false>>},
 });
 
