@@ -48,7 +48,10 @@ typedef enum ingot_section_kind {
   INGOT_SECTION_REPORT = 9,   /* JSON, which the runtime never parses */
   /* Only in a file that a session compiled: what it was made for, as pairs of NUL-terminated
    * strings, a key and then its value. The runtime never reads it. */
-  INGOT_SECTION_SESSION = 10
+  INGOT_SECTION_SESSION = 10,
+  /* Only in a file that has an output with labels, which then has both: */
+  INGOT_SECTION_LABEL_LISTS = 11, /* ingot_file_label_list[] */
+  INGOT_SECTION_LABELS = 12       /* int64_t[]: each an integer label, or a string */
 } ingot_section_kind;
 
 /* The table is in file order, and its first section is at offset 0. */
@@ -76,6 +79,8 @@ typedef struct ingot_file_variant {
 
 /* Rows of the leading axis are independent, so calls may be joined and split along it. */
 #define INGOT_PROGRAM_ROWS_INDEPENDENT 1U
+/* It draws random numbers without a seed, so equal inputs may give other outputs. */
+#define INGOT_PROGRAM_NOT_DETERMINISTIC 2U
 
 typedef struct ingot_file_program {
   uint32_t name; /* string; every variant has "main" */
@@ -101,5 +106,21 @@ typedef struct ingot_file_dim {
   uint32_t name; /* string; "" when fixed or unnamed */
   uint32_t reserved;
 } ingot_file_dim;
+
+typedef enum ingot_label_kind {
+  /* They name the positions along the tensor's last axis: */
+  INGOT_LABELS_AXIS_INTEGERS = 1,
+  INGOT_LABELS_AXIS_STRINGS = 2,
+  /* The tensor is int64, and each element stands for the string at that position in the list. */
+  INGOT_LABELS_ELEMENT_STRINGS = 3
+} ingot_label_kind;
+
+/* The labels of one output. */
+typedef struct ingot_file_label_list {
+  uint32_t tensor;
+  uint32_t kind; /* ingot_label_kind */
+  uint32_t first_label;
+  uint32_t label_count;
+} ingot_file_label_list;
 
 #endif /* INGOT_FORMAT_H_ */

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "core/utf8.h"
 
 namespace ingot::cli {
 namespace {
@@ -18,6 +19,28 @@ Json to_json(const std::vector<TensorSpec>& specs) {
   return result;
 }
 
+/// Of the output's last axis, or all the strings that it can hold. Null if it has neither.
+Json labels_of(const Executable& executable, std::size_t output) {
+  const ingot_labels* labels = ingot_output_labels(executable.handle(), output);
+  if (labels == nullptr) return {};
+  Json list = Json::array();
+  for (std::size_t i = 0; i < labels->count; ++i) {
+    list.push_back(labels->texts != nullptr ? Json(as_utf8(labels->texts[i]))
+                                            : Json(labels->integers[i]));
+  }
+  return list;
+}
+
+Json describe_outputs(const Executable& executable) {
+  Json outputs = to_json(executable.outputs());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (Json labels = labels_of(executable, i); !labels.is_null()) {
+      outputs[i]["labels"] = std::move(labels);
+    }
+  }
+  return outputs;
+}
+
 void print_field(std::string_view label, std::string_view text) {
   fmt::print("{:<10}{}\n", label, printable(text));
 }
@@ -26,6 +49,19 @@ void print_specs(std::string_view label, const std::vector<TensorSpec>& specs) {
   for (const TensorSpec& spec : specs) {
     print_field(label,
                 fmt::format("{}: {}{}", spec.name, name_of(spec.dtype), to_string(spec.shape)));
+  }
+}
+
+void print_labels(const Executable& executable) {
+  constexpr std::size_t kShown = 10;
+  for (std::size_t output = 0; output < executable.outputs().size(); ++output) {
+    const Json labels = labels_of(executable, output);
+    if (labels.is_null()) continue;
+    std::vector<std::string> words(std::min(labels.size(), kShown));
+    for (std::size_t i = 0; i < words.size(); ++i) words[i] = labels[i].dump();
+    if (labels.size() > kShown) words.push_back(fmt::format("and {} more", labels.size() - kShown));
+    print_field("labels",
+                fmt::format("{}: {}", executable.outputs()[output].name, fmt::join(words, ", ")));
   }
 }
 
@@ -58,7 +94,8 @@ void inspect(const Executable& executable, bool as_json) {
   const bool batches = executable.rows_independent();
   if (as_json) {
     print_json({{"inputs", to_json(executable.inputs())},
-                {"outputs", to_json(executable.outputs())},
+                {"outputs", describe_outputs(executable)},
+                {"deterministic", executable.deterministic()},
                 {"rows_independent", batches},
                 {"batching_obstacle", batches ? Json() : Json(executable.batching_obstacle())},
                 {"targets", targets},
@@ -68,6 +105,9 @@ void inspect(const Executable& executable, bool as_json) {
   const Json variant = report_of(executable.target(), report);
   print_specs("input", executable.inputs());
   print_specs("output", executable.outputs());
+  print_labels(executable);
+  if (!executable.deterministic())
+    print_field("random", "yes: equal inputs may give other outputs");
   print_field("batching", batches ? "yes: rows of the leading axis are independent"
                                   : fmt::format("no: {}", executable.batching_obstacle()));
   print_field("targets", fmt::format("{}", fmt::join(targets, ", ")));

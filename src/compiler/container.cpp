@@ -79,6 +79,14 @@ class SectionWriter {
   std::vector<ingot_file_section> table_;
 };
 
+bool is_deterministic(const graph::Module& module) {
+  bool deterministic = true;
+  for_each_node(module.main, [&](const graph::Node& node) {
+    if (const auto* random = node.as<graph::Random>()) deterministic &= random->seed.has_value();
+  });
+  return deterministic;
+}
+
 class Metadata {
  public:
   explicit Metadata(const Contents& contents) {
@@ -90,6 +98,11 @@ class Metadata {
     for (std::size_t i = 0; i < module.output_names.size(); ++i) {
       add_tensor(module.output_names[i], *module.main.results[i], module.symbols);
     }
+    for (const auto& [output, labels] : module.output_labels) {
+      add_labels(module.input_names.size() + output, module.output_names.at(output), labels);
+    }
+    const std::uint32_t flags = (contents.batching_obstacle ? 0 : INGOT_PROGRAM_ROWS_INDEPENDENT) |
+                                (is_deterministic(module) ? 0 : INGOT_PROGRAM_NOT_DETERMINISTIC);
     for (const codegen::Variant& variant : contents.variants) {
       programs_.push_back({
           .name = string("main"),
@@ -97,7 +110,7 @@ class Metadata {
           .entry = variant.image.entry,
           .input_count = static_cast<std::uint32_t>(module.input_names.size()),
           .output_count = static_cast<std::uint32_t>(module.output_names.size()),
-          .flags = contents.batching_obstacle ? 0 : INGOT_PROGRAM_ROWS_INDEPENDENT,
+          .flags = flags,
           .batching_obstacle = string(contents.batching_obstacle.value_or("")),
       });
       const codegen::InstructionSet& instructions = variant.target->instructions;
@@ -113,6 +126,9 @@ class Metadata {
     out.add(INGOT_SECTION_PROGRAMS, bytes_of(programs_));
     out.add(INGOT_SECTION_TENSORS, bytes_of(tensors_));
     out.add(INGOT_SECTION_DIMS, bytes_of(dims_));
+    if (label_lists_.empty()) return;
+    out.add(INGOT_SECTION_LABEL_LISTS, bytes_of(label_lists_));
+    out.add(INGOT_SECTION_LABELS, bytes_of(labels_));
   }
 
  private:
@@ -133,12 +149,36 @@ class Metadata {
     }
   }
 
+  void add_labels(std::size_t tensor, const std::string& name, const graph::OutputLabels& given) {
+    const std::size_t first = labels_.size();
+    ingot_label_kind kind = INGOT_LABELS_AXIS_INTEGERS;
+    if (const auto* integers = std::get_if<std::vector<std::int64_t>>(&given.labels)) {
+      labels_.insert(labels_.end(), integers->begin(), integers->end());
+    } else {
+      kind = given.name_elements ? INGOT_LABELS_ELEMENT_STRINGS : INGOT_LABELS_AXIS_STRINGS;
+      for (const std::string& text : std::get<std::vector<std::string>>(given.labels)) {
+        if (text.find('\0') != std::string::npos) {
+          fail(
+              Code::kUnsupported,
+              "the output '{}' has the label {:?}, and an executable cannot hold its NUL character",
+              name, text);
+        }
+        labels_.push_back(string(text));
+      }
+    }
+    label_lists_.push_back({static_cast<std::uint32_t>(tensor), kind,
+                            static_cast<std::uint32_t>(first),
+                            static_cast<std::uint32_t>(labels_.size() - first)});
+  }
+
   std::string strings_;
   std::vector<ingot_file_model> model_;
   std::vector<ingot_file_variant> variants_;
   std::vector<ingot_file_program> programs_;
   std::vector<ingot_file_tensor> tensors_;
   std::vector<ingot_file_dim> dims_;
+  std::vector<ingot_file_label_list> label_lists_;
+  std::vector<std::int64_t> labels_;
 };
 
 }  // namespace

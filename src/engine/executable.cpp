@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <optional>
 
 #include "core/fail.h"
 #include "engine/opener.h"
@@ -22,6 +23,35 @@ std::vector<TensorSpec> to_specs(std::span<const ingot_tensor_spec> specs) {
     }
   }
   return result;
+}
+
+std::vector<TensorSpec> output_specs(const ingot_executable& handle) {
+  std::vector<TensorSpec> specs = to_specs(handle.outputs);
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    if (runtime::gives_strings(handle, i)) specs[i].dtype = DType::kBytes;
+  }
+  return specs;
+}
+
+/// For each output, those of its last axis.
+std::vector<std::optional<Labels>> axis_labels(const ingot_executable& handle) {
+  std::vector<std::optional<Labels>> all(handle.outputs.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const ingot_labels* labels = ingot_output_labels(&handle, i);
+    if (labels == nullptr || labels->name_elements != 0) continue;
+    if (labels->texts != nullptr) {
+      all[i] = std::vector<std::string>(labels->texts, labels->texts + labels->count);
+    } else {
+      all[i] = std::vector<std::int64_t>(labels->integers, labels->integers + labels->count);
+    }
+  }
+  return all;
+}
+
+Tensor strings_of(const ingot_executable& handle, std::size_t index, const Tensor& positions) {
+  std::vector<std::string_view> texts(positions.element_count());
+  check(runtime::look_up_strings(handle, index, positions.data(), texts));
+  return Tensor::of_bytes(positions.shape(), texts);
 }
 
 /// The outputs of one call, as the runtime asks for their memory.
@@ -52,7 +82,8 @@ struct Results {
 /// The runtime's `allocate_output`, whose context is a Results.
 void* allocate_tensor(void* context, std::size_t index, const ingot_output* output) noexcept {
   Results& results = *static_cast<Results*>(context);
-  const bool is_callers = results.options.allocate_output != nullptr;
+  const bool is_callers =
+      results.options.allocate_output != nullptr && results.specs[index].dtype != DType::kBytes;
   try {
     const auto dtype = static_cast<DType>(output->dtype);
     Shape shape(output->dims, output->dims + output->rank);
@@ -73,6 +104,7 @@ struct Executable::State {
   std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> handle;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
+  std::vector<std::optional<Labels>> labels;
   bool from_cache;
 };
 
@@ -88,8 +120,11 @@ Executable ExecutableOpener::open(const File& file, const LoadOptions& options, 
   ingot_executable* handle = nullptr;
   check(runtime::open_descriptor(file.descriptor(), file.name().c_str(), &settings,
                                  options.allow_foreign, &handle));
-  return Executable(std::make_shared<Executable::State>(Executable::State{
-      {handle, ingot_close}, to_specs(handle->inputs), to_specs(handle->outputs), from_cache}));
+  return Executable(std::make_shared<Executable::State>(Executable::State{{handle, ingot_close},
+                                                                          to_specs(handle->inputs),
+                                                                          output_specs(*handle),
+                                                                          axis_labels(*handle),
+                                                                          from_cache}));
 }
 
 Executable Executable::load(const std::filesystem::path& path, const LoadOptions& options) {
@@ -99,6 +134,14 @@ Executable Executable::load(const std::filesystem::path& path, const LoadOptions
 
 const std::vector<TensorSpec>& Executable::inputs() const { return state_->inputs; }
 const std::vector<TensorSpec>& Executable::outputs() const { return state_->outputs; }
+
+const Labels* Executable::labels(std::size_t index) const {
+  if (index >= state_->labels.size()) return nullptr;
+  const std::optional<Labels>& labels = state_->labels[index];
+  return labels ? &*labels : nullptr;
+}
+
+bool Executable::deterministic() const { return ingot_is_deterministic(handle()) != 0; }
 bool Executable::rows_independent() const { return ingot_batching_obstacle(handle()) == nullptr; }
 
 std::string_view Executable::batching_obstacle() const {
@@ -131,6 +174,10 @@ std::vector<Tensor> Executable::run(std::span<const Tensor> inputs,
       ingot_run(handle(), views.data(), views.size(), placed.data(), placed.size(), &settings);
   if (results.failure) std::rethrow_exception(results.failure);
   check(status);
+  for (std::size_t i = 0; i < results.tensors.size(); ++i) {
+    if (results.specs[i].dtype != DType::kBytes) continue;
+    results.tensors[i] = strings_of(*handle(), i, results.tensors[i]);
+  }
   return std::move(results.tensors);
 }
 

@@ -126,6 +126,12 @@ class InferenceSession::State {
   /// Changes nothing if it throws.
   void adopt(Executable executable) {
     for (const TensorSpec& spec : executable.outputs()) {
+      if (spec.dtype == DType::kBytes) {
+        fail(Code::kUnsupported,
+             "anchor '{}' holds strings, which a session's arrays cannot. Anchor the numbers that "
+             "they are chosen by, or run the model through `compile`",
+             spec.name);
+      }
       if (spec.dtype == DType::kBool &&
           flow_.anchors().at(spec.name).type() == Anchor::Type::kSum) {
         fail(Code::kInvalidArgument,

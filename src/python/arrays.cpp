@@ -4,10 +4,12 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <unordered_map>
 
 #define INGOT_DEFINE_NUMPY_API
 #include "core/fail.h"
 #include "python/numpy_api.h"
+#include "python/text.h"
 #include "runtime/dtype.h"
 
 namespace nb = nanobind;
@@ -93,6 +95,8 @@ void import_numpy() {
 }
 
 nb::object to_numpy_dtype(DType dtype) {
+  if (dtype == DType::kBytes)
+    return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NPY_OBJECT)));
   return nb::borrow(reinterpret_cast<PyObject*>(descriptor_of(static_cast<std::int32_t>(dtype))));
 }
 
@@ -105,6 +109,21 @@ nb::object to_array(const Tensor& tensor) {
       &PyArray_Type, descriptor, static_cast<int>(tensor.shape().size()), tensor.shape().data(),
       nullptr, tensor.data(), NPY_ARRAY_CARRAY, nullptr));
   if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+nb::object to_str_array(std::span<const std::int64_t> shape,
+                        std::span<const std::string_view> texts) {
+  nb::object array =
+      checked(PyArray_SimpleNew(static_cast<int>(shape.size()), shape.data(), NPY_OBJECT));
+  auto** element = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  // A classifier gives the same few strings over and over.
+  std::unordered_map<std::string_view, nb::handle> made;
+  for (const std::string_view text : texts) {
+    nb::handle& known = made[text];
+    known = known.is_valid() ? known.inc_ref() : to_str(text).release();
+    *element++ = known.ptr();
+  }
   return array;
 }
 

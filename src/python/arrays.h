@@ -4,6 +4,8 @@
 #include <nanobind/nanobind.h>
 
 #include <cstddef>
+#include <span>
+#include <string_view>
 
 #include "ingot/runtime.h"
 #include "ingot/tensor.h"
@@ -13,9 +15,13 @@ namespace ingot::python {
 /// Call once, before the rest.
 void import_numpy();
 
+/// `object` for DType::kBytes.
 nanobind::object to_numpy_dtype(DType dtype);
 /// A writable array that shares the tensor's memory.
 nanobind::object to_array(const Tensor& tensor);
+/// An array of `str` objects, one of `texts` for each element.
+nanobind::object to_str_array(std::span<const std::int64_t> shape,
+                              std::span<const std::string_view> texts);
 
 /// An array, or whatever numpy.asarray takes, as the runtime needs it. It is copied only if it is
 /// strided, unaligned or byte-swapped, and its dtype is never converted.

@@ -11,6 +11,7 @@
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/text.h"
+#include "runtime/executable.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -40,6 +41,17 @@ nb::list to_python(const std::vector<TensorSpec>& specs) {
     result.append(spec_type(to_str(spec.name), to_numpy_dtype(spec.dtype), shape, spec.optional));
   }
   return result;
+}
+
+nb::list to_list(const Labels& labels) {
+  nb::list list;
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&labels)) {
+    for (const std::string& text : *texts) list.append(to_str(text));
+  } else {
+    for (const std::int64_t number : std::get<std::vector<std::int64_t>>(labels))
+      list.append(number);
+  }
+  return list;
 }
 
 nb::object to_dict(nb::handle inputs) {
@@ -98,7 +110,9 @@ class BoundExecutable {
     }
     nb::dict named;
     for (std::size_t i = 0; i < output_names_.size(); ++i) {
-      const nb::object array = take_result(results.outputs[i]);
+      const nb::object array = executable_.outputs()[i].dtype == DType::kBytes
+                                   ? strings_of(i, results.outputs[i])
+                                   : take_result(results.outputs[i]);
       if (PyDict_SetItem(named.ptr(), output_names_[i].ptr(), array.ptr()) != 0) {
         throw nb::python_error();
       }
@@ -106,7 +120,21 @@ class BoundExecutable {
     return named;
   }
 
+  [[nodiscard]] nb::dict labels() const {
+    nb::dict named;
+    for (std::size_t i = 0; i < output_names_.size(); ++i) {
+      if (const Labels* labels = executable_.labels(i)) named[output_names_[i]] = to_list(*labels);
+    }
+    return named;
+  }
+
  private:
+  [[nodiscard]] nb::object strings_of(std::size_t index, const ingot_output& positions) const {
+    std::vector<std::string_view> texts(positions.byte_size / sizeof(std::int64_t));
+    check(runtime::look_up_strings(*executable_.handle(), index, positions.data, texts));
+    return to_str_array(std::span(positions.dims).first(positions.rank), texts);
+  }
+
   [[noreturn]] void refuse_names(nb::handle given) const {
     std::vector<std::string> problems;
     std::vector<std::string> expected;
@@ -173,7 +201,12 @@ void bind_executable(nb::module_& module) {
           "A TensorSpec for each input.")
       .def_prop_ro(
           "outputs", [](const BoundExecutable& self) { return to_python(self->outputs()); },
-          "A TensorSpec for each output.")
+          "A TensorSpec for each output. One of strings has the dtype `object`, and holds `str`.")
+      .def_prop_ro("labels", &BoundExecutable::labels,
+                   "For each output that was a ZipMap, by name, the classes along its last axis.")
+      .def_prop_ro(
+          "deterministic", [](const BoundExecutable& self) { return self->deterministic(); },
+          "False if the model draws random numbers without a seed.")
       .def_prop_ro(
           "from_cache", [](const BoundExecutable& self) { return self->from_cache(); },
           "True when no compilation took place.")

@@ -11,7 +11,7 @@ set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 ingot_library(runtime SOURCES
   atomic_write.cpp call.cpp checksum.cpp container.cpp cpu.cpp cpu_budget.cpp dtype.cpp
   executable.cpp host_math.cpp pool.cpp status.cpp workspace.cpp
-  tool/npy.cpp tool/tensor_files.cpp tool/values.cpp)
+  tool/npy.cpp tool/tensor_files.cpp tool/unicode.cpp tool/values.cpp)
 target_link_libraries(ingot_runtime PUBLIC m pthread)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_sources(ingot_runtime PRIVATE checksum_avx2.cpp)

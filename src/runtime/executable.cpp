@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cinttypes>
 #include <cstring>
+#include <utility>
 
 #include "runtime/cpu.h"
 #include "runtime/options.h"
@@ -39,6 +41,7 @@ class Loader {
     for (const auto& program : file_.section<ingot_file_program>(INGOT_SECTION_PROGRAMS)) {
       if (program.variant != variant || std::strcmp(string_at(program.name), "main") != 0) continue;
       INGOT_TRY(read_signature(program));
+      INGOT_TRY(read_labels(program));
       if (stray_string_) return malformed();
       return foreign ? INGOT_OK : map_code(program);
     }
@@ -50,9 +53,9 @@ class Loader {
     return damaged(name_, "its description is malformed");
   }
 
-  const char* string_at(std::uint32_t offset) {
+  const char* string_at(std::uint64_t offset) {
     stray_string_ |= offset >= strings_.size();
-    return offset < strings_.size() ? &strings_[offset] : "";
+    return offset < strings_.size() ? &strings_[static_cast<std::size_t>(offset)] : "";
   }
 
   /// Lists what this processor lacks to run `variant`; nothing if it can.
@@ -138,6 +141,44 @@ class Loader {
     if ((program.flags & INGOT_PROGRAM_ROWS_INDEPENDENT) == 0) {
       executable_.batching_obstacle = string_at(program.batching_obstacle);
     }
+    executable_.deterministic = (program.flags & INGOT_PROGRAM_NOT_DETERMINISTIC) == 0;
+    return INGOT_OK;
+  }
+
+  ingot_status read_labels(const ingot_file_program& program) {
+    const auto lists = file_.section<ingot_file_label_list>(INGOT_SECTION_LABEL_LISTS);
+    const auto values = file_.section<std::int64_t>(INGOT_SECTION_LABELS);
+    if (lists.data() == nullptr && values.data() == nullptr) return INGOT_OK;
+    if (lists.data() == nullptr || values.data() == nullptr) return malformed();
+    if (!executable_.labels.reset(program.output_count) ||
+        !executable_.label_texts.reset(values.size())) {
+      return out_of_memory();
+    }
+    const std::uint32_t first_output = program.first_tensor + program.input_count;
+    for (const ingot_file_label_list& list : lists) {
+      const std::uint32_t output = list.tensor - first_output;
+      if (output >= program.output_count) continue;  // It is of another program.
+      if (std::uint64_t{list.first_label} + list.label_count > values.size() ||
+          ingot_output_labels(&executable_, output) != nullptr) {
+        return malformed();
+      }
+      ingot_labels& labels = executable_.labels[output];
+      labels.count = list.label_count;
+      if (list.kind == INGOT_LABELS_AXIS_INTEGERS) {
+        labels.integers = values.data() + list.first_label;
+        continue;
+      }
+      labels.name_elements = list.kind == INGOT_LABELS_ELEMENT_STRINGS ? 1 : 0;
+      if (labels.name_elements != 0 ? executable_.outputs[output].dtype != INGOT_INT64
+                                    : list.kind != INGOT_LABELS_AXIS_STRINGS) {
+        return malformed();
+      }
+      const char** texts = executable_.label_texts.data() + list.first_label;
+      for (std::size_t i = 0; i < labels.count; ++i) {
+        texts[i] = string_at(static_cast<std::uint64_t>(values[list.first_label + i]));
+      }
+      labels.texts = texts;
+    }
     return INGOT_OK;
   }
 
@@ -185,6 +226,24 @@ ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_
   return status;
 }
 
+bool gives_strings(const ingot_executable& executable, std::size_t index) {
+  return index < executable.labels.size() && executable.labels[index].name_elements != 0;
+}
+
+ingot_status look_up_strings(const ingot_executable& executable, std::size_t index,
+                             const void* positions, std::span<std::string_view> texts) {
+  const ingot_labels& labels = executable.labels[index];
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    const std::int64_t position = static_cast<const std::int64_t*>(positions)[i];
+    if (position < 0 || std::cmp_greater_equal(position, labels.count)) {
+      return INGOT_FAIL(INGOT_INTERNAL, "output '%s' holds position %" PRId64 " of %zu strings",
+                        executable.outputs[index].name, position, labels.count);
+    }
+    texts[i] = labels.texts[position];
+  }
+  return INGOT_OK;
+}
+
 }  // namespace ingot::runtime
 
 ingot_status ingot_open(const char* path, const ingot_open_options* options,
@@ -219,6 +278,16 @@ const ingot_tensor_spec* ingot_input_spec(const ingot_executable* executable, si
 
 const ingot_tensor_spec* ingot_output_spec(const ingot_executable* executable, size_t index) {
   return index < executable->outputs.size() ? &executable->outputs[index] : nullptr;
+}
+
+const ingot_labels* ingot_output_labels(const ingot_executable* executable, size_t index) {
+  if (index >= executable->labels.size()) return nullptr;
+  const ingot_labels& labels = executable->labels[index];
+  return labels.integers != nullptr || labels.texts != nullptr ? &labels : nullptr;
+}
+
+int32_t ingot_is_deterministic(const ingot_executable* executable) {
+  return executable->deterministic ? 1 : 0;
 }
 
 const char* ingot_target(const ingot_executable* executable) { return executable->target; }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "ingot/runtime.h"
 #include "runtime/array.h"
@@ -20,11 +21,15 @@ struct ingot_executable {
   const char* target = nullptr;
   const char* source_digest = nullptr;
   const char* batching_obstacle = nullptr;
+  bool deterministic = true;
+  /// One for each output, or none at all. Both arrays are null in that of an output without labels.
+  ingot::runtime::Array<ingot_labels> labels;
 
-  // What `inputs` and `outputs` point into.
+  // What `inputs`, `outputs` and `labels` point into.
   ingot::runtime::Array<ingot_tensor_spec> specs;
   ingot::runtime::Array<std::int64_t> dims;
   ingot::runtime::Array<const char*> dim_names;
+  ingot::runtime::Array<const char*> label_texts;
 };
 
 namespace ingot::runtime {
@@ -33,5 +38,12 @@ namespace ingot::runtime {
 /// another processor opens too, and only running it fails.
 ingot_status open_descriptor(int descriptor, const char* name, const ingot_open_options* options,
                              bool allow_foreign, ingot_executable** executable);
+
+/// Whether the output at `index` stands for strings, of which it holds the positions.
+bool gives_strings(const ingot_executable& executable, std::size_t index);
+
+/// Fills `texts` with what as many `positions` in that output stand for. They view the executable.
+ingot_status look_up_strings(const ingot_executable& executable, std::size_t index,
+                             const void* positions, std::span<std::string_view> texts);
 
 }  // namespace ingot::runtime

@@ -24,8 +24,8 @@ server_sources(backends/python
   live_sequences.cpp loans.cpp message.cpp nested_calls.cpp open_jobs.cpp peer.cpp poller.cpp
   process_group.cpp python_backend.cpp queries.cpp settings.cpp unpacked_archive.cpp)
 server_sources(config
-  complete.cpp config.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp signature.cpp
-  support.cpp validate.cpp)
+  complete.cpp config.cpp findings.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp
+  signature.cpp support.cpp validate.cpp)
 server_sources(grpc
   acceptor.cpp call.cpp call_loop.cpp field_limit.cpp generic_call.cpp grpc_server.cpp health.cpp
   infer_codec.cpp inference.cpp management.cpp methods.cpp)

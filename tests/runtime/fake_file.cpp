@@ -87,6 +87,8 @@ std::string FakeFile::bytes() const {
   add(INGOT_SECTION_PROGRAMS, bytes_of(programs));
   add(INGOT_SECTION_TENSORS, bytes_of(tensors));
   add(INGOT_SECTION_DIMS, bytes_of(dims));
+  if (!label_lists.empty()) add(INGOT_SECTION_LABEL_LISTS, bytes_of(label_lists));
+  if (!labels.empty()) add(INGOT_SECTION_LABELS, bytes_of(labels));
   add(INGOT_SECTION_REPORT, "{}");
   pad(8);
 

@@ -29,6 +29,9 @@ struct FakeFile {
   std::vector<ingot_file_program> programs;
   std::vector<ingot_file_tensor> tensors;
   std::vector<ingot_file_dim> dims;
+  /// Each is written unless it is empty.
+  std::vector<ingot_file_label_list> label_lists;
+  std::vector<std::int64_t> labels;
 };
 
 /// The outcome of opening some bytes.

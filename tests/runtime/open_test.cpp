@@ -33,6 +33,55 @@ TEST(Open, DescribesTheProgram) {
   EXPECT_THAT(std::vector(spec.dims, spec.dims + spec.rank), testing::ElementsAre(-1, 2));
   EXPECT_STREQ(spec.dim_names[0], "batch");
   EXPECT_EQ(ingot_batching_obstacle(executable), nullptr);
+  EXPECT_EQ(ingot_output_labels(executable, 0), nullptr);
+  EXPECT_NE(ingot_is_deterministic(executable), 0);
+}
+
+/// "y" has the classes -5 and 7, and "z" stands for "no" and "yes".
+FakeFile labelled_file() {
+  FakeFile file(never_runs);
+  file.tensors[2].dtype = INGOT_INT64;
+  file.labels = {-5, 7, file.add_string("no"), file.add_string("yes")};
+  file.label_lists = {{1, INGOT_LABELS_AXIS_INTEGERS, 0, 2},
+                      {2, INGOT_LABELS_ELEMENT_STRINGS, 2, 2}};
+  return file;
+}
+
+TEST(Open, DescribesLabelsAndRandomness) {
+  FakeFile file = labelled_file();
+  file.programs[0].flags = INGOT_PROGRAM_NOT_DETERMINISTIC;
+  const Opened opened(file.bytes());
+  ASSERT_EQ(opened.message, "");
+  const ingot_executable* executable = opened.executable.get();
+  const ingot_labels& y = *ingot_output_labels(executable, 0);
+  EXPECT_THAT(std::vector(y.integers, y.integers + y.count), testing::ElementsAre(-5, 7));
+  EXPECT_EQ(y.texts, nullptr);
+  EXPECT_EQ(y.name_elements, 0);
+  const ingot_labels& z = *ingot_output_labels(executable, 1);
+  EXPECT_THAT(std::vector<std::string>(z.texts, z.texts + z.count),
+              testing::ElementsAre("no", "yes"));
+  EXPECT_EQ(z.integers, nullptr);
+  EXPECT_NE(z.name_elements, 0);
+  EXPECT_EQ(ingot_output_labels(executable, 2), nullptr);
+  EXPECT_EQ(ingot_is_deterministic(executable), 0);
+}
+
+TEST(Open, RefusesMalformedLabels) {
+  void (*const faults[])(FakeFile&) = {
+      [](FakeFile& file) { file.labels.clear(); },
+      [](FakeFile& file) { file.label_lists.clear(); },
+      [](FakeFile& file) { file.labels[3] = -1; },
+      [](FakeFile& file) { file.labels[3] += std::int64_t{1} << 32; },
+      [](FakeFile& file) { file.label_lists[1].label_count = 3; },
+      [](FakeFile& file) { file.label_lists[1].first_label = UINT32_MAX; },
+      [](FakeFile& file) { file.label_lists[1].kind = 0; },
+      [](FakeFile& file) { file.label_lists[0].tensor = 2; },
+      [](FakeFile& file) { file.tensors[2].dtype = INGOT_INT8; }};
+  for (const auto fault : faults) {
+    FakeFile file = labelled_file();
+    fault(file);
+    EXPECT_THAT(Opened(file.bytes()).message, HasSubstr("its description is malformed"));
+  }
 }
 
 TEST(Open, NamesAFileCutAnywhereAsTruncated) {

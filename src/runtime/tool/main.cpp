@@ -11,6 +11,7 @@
 
 #include "runtime/executable.h"
 #include "runtime/tool/tensor_files.h"
+#include "runtime/tool/unicode.h"
 #include "runtime/tool/values.h"
 
 namespace ingot::runtime {
@@ -150,6 +151,15 @@ ingot_status run_repeatedly(const ingot_executable& executable, const Array<NpyA
   return INGOT_OK;
 }
 
+/// The strings that the output at `index` stands for.
+ingot_status spell_out(const ingot_executable& executable, std::size_t index, const Output& output,
+                       NpyArray& strings) {
+  Array<std::string_view> texts;
+  if (!texts.reset(output.byte_size / sizeof(std::int64_t))) return out_of_memory();
+  INGOT_TRY(look_up_strings(executable, index, output.data, texts));
+  return make_unicode_array(texts, std::span(output.dims).first(output.rank), strings);
+}
+
 ingot_status run(const Arguments& arguments) {
   const ingot_open_options options = {.size = sizeof options, .threads = arguments.threads};
   ingot_executable* executable = nullptr;
@@ -166,12 +176,18 @@ ingot_status run(const Arguments& arguments) {
   if (!times.reset(std::max(arguments.repeat, 1))) return out_of_memory();
   INGOT_TRY(run_repeatedly(*executable, inputs, outputs, times));
 
+  Array<NpyArray> strings;
+  if (!strings.reset(outputs.size())) return out_of_memory();
+  const auto result = [&](std::size_t i) {
+    return gives_strings(*executable, i) ? strings[i].view() : outputs[i].view();
+  };
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const char* name = executable->outputs[i].name;
+    if (gives_strings(*executable, i)) INGOT_TRY(spell_out(*executable, i, outputs[i], strings[i]));
     if (arguments.folder != nullptr) {
-      INGOT_TRY(write_output(arguments.folder, name, outputs[i].view()));
+      INGOT_TRY(write_output(arguments.folder, name, result(i)));
     }
-    print_summary(name, outputs[i].view());
+    print_summary(name, result(i));
   }
   if (arguments.repeat > 0) {
     std::ranges::sort(times);
@@ -179,7 +195,7 @@ ingot_status run(const Arguments& arguments) {
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (expected[i].dtype == 0) continue;
-    INGOT_TRY(compare(executable->outputs[i].name, expected[i].view(), outputs[i].view()));
+    INGOT_TRY(compare(executable->outputs[i].name, expected[i].view(), result(i)));
   }
   return std::fflush(stdout) == 0 ? INGOT_OK : fail_with_errno("write", "standard output");
 }

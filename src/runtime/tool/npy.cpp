@@ -18,10 +18,12 @@ namespace {
 constexpr char kMagic[] = "\x93NUMPY";
 constexpr std::size_t kMagicSize = sizeof kMagic - 1;
 constexpr std::uint32_t kLongestHeader = 1 << 20;
+constexpr std::size_t kLongestString = 1 << 28;
 
 struct Layout {
   bool big_endian = false;
   bool fortran_order = false;
+  std::size_t element_size = 0;
 };
 
 const char* skip_spaces(const char* text) { return text + std::strspn(text, " \t\r\n"); }
@@ -42,7 +44,10 @@ void parse_descr(const char* text, NpyArray& array, Layout& layout) {
   if (*text == '\0') return;
   char* end = nullptr;
   const std::size_t size = std::strtoul(text + 1, &end, 10);
-  if (*end == quote) array.dtype = dtype_of_kind(*text, size);
+  if (*end != quote) return;
+  const bool is_unicode = *text == 'U' && size > 0 && size <= kLongestString;
+  array.dtype = is_unicode ? kUnicode : dtype_of_kind(*text, size);
+  layout.element_size = is_unicode ? size * sizeof(char32_t) : size;
 }
 
 bool parse_shape(const char* text, NpyArray& array) {
@@ -61,7 +66,8 @@ ingot_status truncated(const char* path) {
   return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "'%s' is truncated or damaged", path);
 }
 
-ingot_status read_header(std::FILE* file, const char* path, NpyArray& array, Layout& layout) {
+ingot_status read_header(std::FILE* file, const char* path, bool allow_unicode, NpyArray& array,
+                         Layout& layout) {
   unsigned char prefix[kMagicSize + 2] = {};
   const std::size_t count = std::fread(prefix, 1, sizeof prefix, file);
   if (std::ferror(file) != 0) return fail_with_errno("read", path);
@@ -92,16 +98,16 @@ ingot_status read_header(std::FILE* file, const char* path, NpyArray& array, Lay
                       INGOT_MAX_RANK);
   }
   parse_descr(descr, array, layout);
-  if (array.dtype == 0) {
+  if (array.dtype == 0 || (array.dtype == kUnicode && !allow_unicode)) {
     return INGOT_FAIL(INGOT_UNSUPPORTED,
-                      "'%s': expected an array of real numbers or bools, got dtype %.*s", path,
+                      "'%s': expected an array of real numbers%s or bools, got dtype %.*s", path,
+                      allow_unicode ? ", unicode strings (from astype(str))" : "",
                       static_cast<int>(std::strcspn(descr, ",")), descr);
   }
   return INGOT_OK;
 }
 
-ingot_status to_row_major(NpyArray& array) {
-  const std::size_t size = ingot_dtype_size(array.dtype);
+ingot_status to_row_major(NpyArray& array, std::size_t size) {
   Array<std::byte> rows;
   if (!rows.reset(array.data.size())) return out_of_memory();
   for (std::size_t source = 0; source < rows.size() / size; ++source) {
@@ -120,39 +126,49 @@ ingot_status to_row_major(NpyArray& array) {
 
 }  // namespace
 
-ingot_status read_npy(const char* path, NpyArray& array) {
+std::size_t element_size(const ingot_input& tensor) {
+  if (tensor.dtype != kUnicode) return ingot_dtype_size(tensor.dtype);
+  const std::size_t count = tensor_bytes(INGOT_UINT8, tensor.rank, tensor.dims).value_or(0);
+  return count == 0 ? sizeof(char32_t) : tensor.byte_size / count;
+}
+
+ingot_status read_npy(const char* path, NpyArray& array, bool allow_unicode) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path, "rbe"), std::fclose);
   if (!file) return fail_with_errno("open", path);
   array = {};
   Layout layout;
-  INGOT_TRY(read_header(file.get(), path, array, layout));
+  INGOT_TRY(read_header(file.get(), path, allow_unicode, array, layout));
 
-  const auto bytes = tensor_bytes(array.dtype, array.rank, array.dims);
+  const auto count = tensor_bytes(INGOT_UINT8, array.rank, array.dims);
+  std::size_t bytes = 0;
   struct stat status{};
-  if (!bytes || (fstat(fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode) &&
-                 static_cast<std::uint64_t>(status.st_size) < *bytes)) {
+  if (!count || __builtin_mul_overflow(*count, layout.element_size, &bytes) ||
+      (fstat(fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode) &&
+       static_cast<std::uint64_t>(status.st_size) < bytes)) {
     return truncated(path);
   }
-  if (!array.data.reset(*bytes)) return out_of_memory();
-  if (std::fread(array.data.data(), 1, *bytes, file.get()) != *bytes) return truncated(path);
+  if (!array.data.reset(bytes)) return out_of_memory();
+  if (std::fread(array.data.data(), 1, bytes, file.get()) != bytes) return truncated(path);
   if (std::fgetc(file.get()) != EOF) {
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "'%s' holds more data than its shape %s", path,
                       Text().append_shape(array.rank, array.dims).c_str());
   }
 
   if (layout.big_endian) {
-    const std::size_t size = ingot_dtype_size(array.dtype);
+    const std::size_t size = array.dtype == kUnicode ? sizeof(char32_t) : layout.element_size;
     for (std::byte* element = array.data.begin(); element != array.data.end(); element += size) {
       std::reverse(element, element + size);
     }
   }
-  return layout.fortran_order ? to_row_major(array) : INGOT_OK;
+  return layout.fortran_order ? to_row_major(array, layout.element_size) : INGOT_OK;
 }
 
 ingot_status write_npy(const char* path, const ingot_input& tensor) {
+  const bool is_unicode = tensor.dtype == kUnicode;
   Text header;
-  header.append("{'descr': '<%c%zu', 'fortran_order': False, 'shape': (", dtype_kind(tensor.dtype),
-                ingot_dtype_size(tensor.dtype));
+  header.append("{'descr': '<%c%zu', 'fortran_order': False, 'shape': (",
+                is_unicode ? 'U' : dtype_kind(tensor.dtype),
+                element_size(tensor) / (is_unicode ? sizeof(char32_t) : 1));
   for (std::int32_t axis = 0; axis < tensor.rank; ++axis) {
     header.append("%" PRId64 ", ", tensor.dims[axis]);
   }

@@ -51,7 +51,8 @@ ingot_status read_named_files(std::span<const char* const> arguments,
     if (array.dtype != 0) {
       return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "%s '%s' is given twice", role, spec->name);
     }
-    INGOT_TRY(read_npy(argument + std::strlen(spec->name) + 1, array));
+    INGOT_TRY(read_npy(argument + std::strlen(spec->name) + 1, array,
+                       /*allow_unicode=*/std::strcmp(role, "output") == 0));
   }
   return INGOT_OK;
 }

@@ -10,7 +10,7 @@
 namespace ingot::runtime {
 
 /// Reads arguments of the form NAME=FILE into an array for each spec; one that no argument names
-/// keeps the dtype 0. `role` is "input" or "output".
+/// keeps the dtype 0. `role` is "input" or "output", and only an output may be kUnicode.
 ingot_status read_named_files(std::span<const char* const> arguments,
                               std::span<const ingot_tensor_spec> specs, const char* role,
                               Array<NpyArray>& arrays);

@@ -9,12 +9,13 @@
 
 #include "runtime/dtype.h"
 #include "runtime/status.h"
+#include "runtime/tool/unicode.h"
 
 namespace ingot::runtime {
 namespace {
 
 std::size_t element_count(const ingot_input& tensor) {
-  return tensor.byte_size / ingot_dtype_size(tensor.dtype);
+  return tensor.byte_size / element_size(tensor);
 }
 
 bool is_float(const ingot_input& tensor) {
@@ -41,7 +42,7 @@ double float_at(const ingot_input& tensor, std::size_t index) {
   return word >> 15 != 0 ? -magnitude : magnitude;
 }
 
-Text element_text(const ingot_input& tensor, std::size_t index) {
+Text number_text(const ingot_input& tensor, std::size_t index) {
   Text text;
   const std::uint64_t bits = bits_at(tensor, index);
   if (is_float(tensor)) {
@@ -55,9 +56,14 @@ Text element_text(const ingot_input& tensor, std::size_t index) {
   return text;
 }
 
+Text element_text(const ingot_input& tensor, std::size_t index) {
+  return tensor.dtype == kUnicode ? quoted(string_at(tensor, index)) : number_text(tensor, index);
+}
+
 Text type_text(const ingot_input& tensor) {
   Text text;
-  text.append("%s", ingot_dtype_name(tensor.dtype)).append_shape(tensor.rank, tensor.dims);
+  text.append("%s", tensor.dtype == kUnicode ? "str" : ingot_dtype_name(tensor.dtype))
+      .append_shape(tensor.rank, tensor.dims);
   return text;
 }
 
@@ -73,6 +79,13 @@ double tolerance_for(const ingot_input& expected) {
 bool close(double expected, double actual, double tolerance) {
   return expected == actual || std::abs(expected - actual) <= tolerance ||
          (std::isnan(expected) && std::isnan(actual));
+}
+
+bool agree_at(const ingot_input& expected, const ingot_input& actual, std::size_t index,
+              double tolerance) {
+  if (expected.dtype == kUnicode) return string_at(expected, index) == string_at(actual, index);
+  if (!is_float(expected)) return bits_at(expected, index) == bits_at(actual, index);
+  return close(float_at(expected, index), float_at(actual, index), tolerance);
 }
 
 }  // namespace
@@ -98,8 +111,7 @@ ingot_status compare(const char* name, const ingot_input& expected, const ingot_
   }
   const double tolerance = is_float(expected) ? tolerance_for(expected) : 0;
   for (std::size_t i = 0; i < element_count(expected); ++i) {
-    if (is_float(expected) ? !close(float_at(expected, i), float_at(actual, i), tolerance)
-                           : bits_at(expected, i) != bits_at(actual, i)) {
+    if (!agree_at(expected, actual, i, tolerance)) {
       return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "output '%s', element %zu: expected %s, got %s",
                         name, i, element_text(expected, i).c_str(),
                         element_text(actual, i).c_str());

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/utf8.h"
 #include "engine/file.h"
+#include "server/config/findings.h"
 #include "server/protocol/packing.h"
 
 namespace ingot::server {
@@ -113,7 +114,13 @@ std::vector<std::vector<std::string>> read_labels(const Config& config,
   std::vector<std::vector<std::string>> labels;
   for (int i = 0; i < config->output_size(); ++i) {
     const std::string& name = config->output(i).label_filename();
-    if (name.empty()) continue;
+    if (name.empty()) {
+      if (auto own = noted_labels(config, config->output(i).name()); !own.empty()) {
+        labels.resize(config->output_size());
+        labels[i] = std::move(own);
+      }
+      continue;
+    }
     const std::string field = element_of("output", i) + ".label_filename";
     std::istringstream lines(
         read_for(config, field, resolve_file(config, field, model_folder, "", name), read_text));

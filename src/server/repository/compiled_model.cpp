@@ -12,6 +12,7 @@
 #include "engine/opener.h"
 #include "server/backends/compiled_backend.h"
 #include "server/config/complete.h"
+#include "server/config/findings.h"
 #include "server/repository/binding.h"
 
 namespace ingot::server {
@@ -119,8 +120,17 @@ std::map<std::string, Shape> shapes_to_compile(const Config& config, const Names
   return shapes;
 }
 
+void note_findings(const Executable& executable, Config& config) {
+  if (!executable.deterministic()) note_random(config);
+  for (const inference::ModelOutput& output : config->output()) {
+    const Labels* labels = executable.labels(index_of(executable.outputs(), output.name()));
+    if (labels != nullptr) note_labels(config, output.name(), *labels);
+  }
+}
+
 Binding make_binding(const Executable& executable, const Names& absent, Config& config) {
   complete_scalars(executable, config);
+  note_findings(executable, config);
   return {config, executable, absent};
 }
 
@@ -224,6 +234,7 @@ CompiledModel adopt_executable(const Executable& executable, const LoaderOptions
   Completion completion = completion_for(options);
   completion.pads_empty_dims = false;
   complete_from(executable, completion, config);
+  note_findings(executable, config);
   return make_model({Binding(config, executable, {})}, {});
 }
 

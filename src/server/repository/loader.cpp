@@ -7,6 +7,7 @@
 #include "server/backends/identity_backend.h"
 #include "server/backends/python/python_backend.h"
 #include "server/config/complete.h"
+#include "server/config/findings.h"
 #include "server/config/model_files.h"
 #include "server/config/parse.h"
 #include "server/config/policies.h"
@@ -60,6 +61,7 @@ void check_config(Config& config, const std::string& name, std::string_view name
                 named, name);
   }
   config.edit().set_name(name);
+  clear_findings(config);
   validate(config, own_shapes);
   check_support(config);
 }
@@ -70,16 +72,22 @@ fs::path model_file(const Config& config, const fs::path& model_folder, std::int
                       config->default_model_filename());
 }
 
-/// Whether the model of that name serves sequences, itself or through its steps.
-bool serves_sequences(const std::string& name, const Repository& repository,
-                      std::set<std::string>& seen) {
+using ConfigTest = bool (*)(const inference::ModelConfig&);
+
+bool serves_sequences(const inference::ModelConfig& config) {
+  return config.has_sequence_batching();
+}
+
+/// Whether `test` holds for the model of that name, or for any of its steps and theirs.
+bool holds_within(const std::string& name, ConfigTest test, const Repository& repository,
+                  std::set<std::string>& seen) {
   if (!seen.insert(name).second) return false;
   for (const std::shared_ptr<const Model>& model : repository.versions(name)) {
     inference::ModelConfig config;
     config.ParseFromString(model->config_message);
-    if (config.has_sequence_batching()) return true;
+    if (test(config)) return true;
     for (const std::string& step : model->scheduler->callees()) {
-      if (serves_sequences(step, repository, seen)) return true;
+      if (holds_within(step, test, repository, seen)) return true;
     }
   }
   return false;
@@ -286,7 +294,7 @@ class VersionLoader {
   }
 
   void warn_of_parameter(const std::string& key) const {
-    config_.warn(element_of("parameters", key), "has no effect in Ingot");
+    if (!is_finding(key)) config_.warn(element_of("parameters", key), "has no effect in Ingot");
   }
 
   void schedule_batches(const BackendLoader& load_backend) {
@@ -360,15 +368,29 @@ class VersionLoader {
                                                 : "not batched: dims include the leading axis";
   }
 
-  /// Every executable is deterministic, as the compiler has no random operator. An ensemble is
-  /// loaded again after any of its steps, and so keeps no answer of one that was replaced.
-  [[nodiscard]] bool uses_cache() const {
-    if (!config_->response_cache().enable()) return false;
+  /// Such as "the step 'a'": what `test` holds for, of the model and its steps. Else empty.
+  [[nodiscard]] std::string find_within(ConfigTest test) const {
+    if (test(*config_)) return "the model";
     std::set<std::string> seen;
     for (const std::string& step : model_->scheduler->callees()) {
-      if (!serves_sequences(step, context_.repository, seen)) continue;
-      config_.warn("response_cache",
-                   fmt::format("has no effect, since the step '{}' serves sequences", step));
+      if (holds_within(step, test, context_.repository, seen))
+        return fmt::format("the step '{}'", step);
+    }
+    return {};
+  }
+
+  /// An ensemble is loaded again after any of its steps, and so keeps no answer of one that was
+  /// replaced.
+  [[nodiscard]] bool uses_cache() const {
+    if (!config_->response_cache().enable()) return false;
+    if (const std::string part = find_within(is_random); !part.empty()) {
+      config_.fail("response_cache",
+                   "would repeat answers that must differ, since {} draws random numbers without a "
+                   "seed. Remove it",
+                   part);
+    }
+    if (const std::string part = find_within(serves_sequences); !part.empty()) {
+      config_.warn("response_cache", fmt::format("has no effect, since {} serves sequences", part));
       return false;
     }
     if (context_.cache == nullptr) {
