@@ -1,5 +1,6 @@
 #include "graph/rewrite.h"
 #include "passes/passes.h"
+#include "passes/regular_gather.h"
 
 namespace ingot::passes {
 namespace {
@@ -19,6 +20,7 @@ Value* cheaper_power(Builder& builder, Value* x, double exponent) {
 }
 
 Value* cheaper(Builder& builder, const Node& node) {
+  if (node.as<Gather>() != nullptr) return gather_as_view(builder, node);
   const auto* op = node.as<Elementwise>();
   if (op == nullptr || node.inputs.size() != 2) return nullptr;
   const auto right = known_splat(node.inputs[1]);

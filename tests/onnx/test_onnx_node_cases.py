@@ -1,9 +1,9 @@
 """The node cases of the `onnx` package, through `ingot.onnx_backend` and at ONNX's tolerances."""
 
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 from conformance import check, is_ordinary, node_cases
 
 import ingot

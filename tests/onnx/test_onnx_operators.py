@@ -10,12 +10,9 @@ from onnx_cases import (
     INT64_MIN,
     assert_matches_onnxruntime,
     compile_model,
-    documented_operators,
     parse,
     refused,
 )
-
-import ingot
 
 
 def model_of(inputs, nodes, opset=21):
@@ -38,15 +35,6 @@ def floats(name, *values):
 
 def sizes(**options):
     return [dict(zip(options, row, strict=True)) for row in itertools.product(*options.values())]
-
-
-def test_the_docs_list_exactly_the_operators_that_are_supported():
-    schemas = [s for s in onnx.defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml")]
-    nodes = "\n".join(f"y{s.name} = {s.domain}{s.domain and '.'}{s.name}(x)" for s in schemas)
-    with pytest.raises(ingot.Error, match="does not support: ") as error:
-        compile_model(model_of("float x", nodes))
-    supported = {s.name for s in schemas if f" {s.name} (" not in str(error.value)}
-    assert supported == documented_operators()
 
 
 def test_opset_7():

@@ -46,7 +46,8 @@ Dims resolve_known(Expr x, Dims shape, bool zero_copies) {
     } else {
       extent = builder.checked_extent(extent);
       // Choosing between two extents at run time would hide what they are from every later pass.
-      if (zero_copies && axis < x.rank() && extent != x.extent(axis)) {
+      // Where one is a multiple of the other, a 0 copies a 0.
+      if (zero_copies && axis < x.rank() && !exact_div(x.extent(axis), extent)) {
         builder.require({graph::at_most(1, extent), graph::equal(x.extent(axis), 0)},
                         "axis %d of the new shape came out as 0, but is %d in the input",
                         {axis, x.extent(axis)});
