@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "graph/access.h"
 #include "graph/scalar.h"
@@ -166,6 +167,63 @@ std::optional<Op> fold_symbolic(Fn fn, Inputs inputs, const Type& type) {
   return from_dims(std::move(values), type);
 }
 
+// Calls `visit` with a value of the C++ type of `dtype`, if quantised weights pass through that.
+template <typename Visit>
+bool with_native_type(DType dtype, const Visit& visit) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kUInt8: return visit(std::uint8_t{});
+    case DType::kInt8: return visit(std::int8_t{});
+    case DType::kInt16: return visit(std::int16_t{});
+    case DType::kInt32: return visit(std::int32_t{});
+    case DType::kFloat32: return visit(float{});
+    default: return false;
+  }
+  // clang-format on
+}
+
+// Tensors need not be aligned.
+template <typename T>
+T next_element(const std::byte* data, StridedWalk& offsets) {
+  T element;
+  std::memcpy(&element, data + offsets.next() * sizeof(T), sizeof(T));
+  return element;
+}
+
+// Does what `evaluate` would, several times as fast, for the steps that dequantise weights.
+template <typename T>
+bool fold_natively(Fn fn, Reader& first, Reader& last, const Tensor& result) {
+  const std::byte* left = first.tensor->data();
+  const std::byte* right = last.tensor->data();
+  const auto fill = [&](const auto& function) {
+    for (T& y : result.elements<T>()) {
+      y = static_cast<T>(
+          function(next_element<T>(left, first.offsets), next_element<T>(right, last.offsets)));
+    }
+    return true;
+  };
+  if constexpr (std::is_floating_point_v<T>) {
+    if (fn == Fn::kSub) return fill(std::minus<T>());
+    if (fn == Fn::kMul) return fill(std::multiplies<T>());
+  } else {
+    if (fn == Fn::kSub) return fill(std::minus<std::int64_t>());
+    if (fn == Fn::kAnd) return fill(std::bit_and<T>());
+    if (fn == Fn::kXor) return fill(std::bit_xor<T>());
+    if (fn == Fn::kShiftRight && std::is_same_v<T, std::uint8_t>) {
+      return fill([](unsigned x, unsigned count) { return x >> std::min(count, 8U); });
+    }
+    if (fn == Fn::kCast) {
+      return with_native_type(result.dtype(), [&]<typename To>(To) {
+        // NOLINTNEXTLINE(*-signed-char-misuse, cert-str34-c)
+        for (To& y : result.elements<To>())
+          y = static_cast<To>(next_element<T>(left, first.offsets));
+        return true;
+      });
+    }
+  }
+  return false;
+}
+
 std::optional<Op> fold_op(const Elementwise& op, Inputs inputs, const Type& type) {
   auto readers = readers_of(inputs);
   if (!readers) return fold_symbolic(op.fn, inputs, type);
@@ -179,6 +237,10 @@ std::optional<Op> fold_op(const Elementwise& op, Inputs inputs, const Type& type
     }
     return Constant{result};
   }
+  const bool done = with_native_type(inputs.front()->dtype, [&]<typename T>(T) {
+    return fold_natively<T>(op.fn, readers->front(), readers->back(), result);
+  });
+  if (done) return Constant{result};
   std::vector<Scalar> operands(inputs.size());
   for (std::size_t i = 0, count = result.element_count(); i < count; ++i) {
     std::ranges::transform(*readers, operands.begin(), &Reader::next);

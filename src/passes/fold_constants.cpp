@@ -1,7 +1,10 @@
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "graph/fold.h"
 #include "graph/rewrite.h"
+#include "passes/narrow_weights.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -22,15 +25,65 @@ bool stays_small(const Node& node) {
   return count && *count <= budget;
 }
 
+// The weights or the table that `node` reads from memory, before any view of them; or null.
+const Value* weights_of(const Node& node) {
+  const bool is_product = node.as<MatMul>() != nullptr || node.as<Conv>() != nullptr;
+  if (!is_product && node.as<Gather>() == nullptr) return nullptr;
+  const Value* weights = node.inputs[is_product ? 1 : 0];
+  return produced_by<View>(weights) != nullptr ? weights->producer->inputs.front() : weights;
+}
+
+// The steps that unpack compressed weights. They are folded although the result is larger, since
+// each call would otherwise make all the weights anew.
+std::unordered_set<const Value*> unpacking_steps(const Graph& main) {
+  constexpr std::int64_t kMostGrowth = 8;  // From bytes to single bits.
+  struct Largest {
+    std::int64_t constant = 0;
+    std::int64_t step = 0;
+  };
+  std::unordered_map<const Value*, Largest> from_constants;
+  std::vector<const Node*> candidates;
+  std::unordered_set<const Value*> steps;
+  for_each_node(main, [&](const Node& node) {
+    if (const auto found = from_constants.find(weights_of(node)); found != from_constants.end()) {
+      const Largest& largest = found->second;
+      if (largest.step <= largest.constant * kMostGrowth + kSmallTensor) steps.insert(found->first);
+    }
+    if (node.outputs.size() != 1 || !node.regions.empty()) return;
+    const auto count = known_count(*node.output());
+    if (!count || (node.inputs.empty() && node.as<Constant>() == nullptr)) return;
+    Largest largest{node.inputs.empty() ? *count : 0, *count};
+    for (const Value* input : node.inputs) {
+      const auto found = from_constants.find(input);
+      if (found == from_constants.end()) return;
+      largest = {std::max(largest.constant, found->second.constant),
+                 std::max(largest.step, found->second.step)};
+    }
+    from_constants[node.output()] = largest;
+    candidates.push_back(&node);
+  });
+  for (const Node* node : std::views::reverse(candidates)) {
+    if (!steps.contains(node->output())) continue;
+    for (const Value* input : node->inputs) {
+      const bool reads_through =
+          node->as<Elementwise>() != nullptr && produced_by<View>(input) != nullptr;
+      steps.insert(reads_through ? input->producer->inputs.front() : input);
+    }
+  }
+  return steps;
+}
+
 class Folder {
  public:
-  explicit Folder(const Graph& main) : uses_(count_uses(main)) {}
+  explicit Folder(const Graph& main)
+      : uses_(count_uses(main)), kept_(casts_of_weights(main)), unpacking_(unpacking_steps(main)) {}
 
   void visit(Graph& graph) {
     for (const auto& node : graph.nodes) {
       for (Graph& region : node->regions) visit(region);
       if (node->inputs.empty() || node->outputs.size() != 1 || !node->regions.empty() ||
-          !stays_small(*node)) {
+          kept_.contains(node.get()) ||
+          !(unpacking_.contains(node->output()) || stays_small(*node))) {
         continue;
       }
       if (auto folded = fold(node->op, node->inputs, *node->output())) {
@@ -51,10 +104,16 @@ class Folder {
   }
 
   std::unordered_map<const Value*, int> uses_;
+  std::unordered_set<const Node*> kept_;
+  std::unordered_set<const Value*> unpacking_;
 };
 
 }  // namespace
 
-void fold_constants(Module& module) { Folder(module.main).visit(module.main); }
+void fold_constants(Module& module) {
+  move_scales_after_products(module);
+  remove_dead_code(module);
+  Folder(module.main).visit(module.main);
+}
 
 }  // namespace ingot::passes

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "passes/lowering.h"
+#include "passes/narrow_weights.h"
 
 namespace ingot::passes {
 
@@ -21,6 +22,25 @@ std::vector<int> channels_last(std::size_t rank) {
 }
 
 Dims spatial_of(const Type& type) { return {type.shape.begin() + 2, type.shape.end()}; }
+
+// Bytes are multiplied as floats, which is several times as fast; see Gemm::dtype.
+Lazy left_operand(const Lowering& at) {
+  const Lazy& x = at.inputs[0];
+  if (!multiplies_bytes(at.node)) return x;
+  const Term cast{.kind = Term::Kind::kApply, .dtype = DType::kFloat32, .fn = Fn::kCast};
+  return {x.shape, Body::combine(cast, {x.body}), x.sources};
+}
+
+// In memory, and without a last cast that the kernel can do as it reads.
+Lazy right_operand(const Lowering& at) {
+  const Lazy& x = at.inputs[1];
+  const Term& first = x.body.terms.front();
+  const Term& last = x.body.terms.back();
+  const bool widens = x.body.terms.size() == 2 && first.kind == Term::Kind::kLoad &&
+                      last.kind == Term::Kind::kApply && last.fn == Fn::kCast &&
+                      widens_weights(first.dtype, last.dtype);
+  return widens ? Lazy{x.shape, Body::load(first.operand), x.sources} : at.out.in_memory(x);
+}
 
 // Writes the zeros around `x` into memory, and takes the padding out of `window`.
 Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims& output) {
@@ -58,21 +78,23 @@ Lazy lower_channelwise(Fn combine, const Window& window, std::optional<Operand> 
 }  // namespace
 
 Lazy lower_op(const MatMul& /*op*/, const Lowering& at) {
-  const Lazy a = at.out.in_memory(at.inputs[0]);
-  const Lazy b = at.out.in_memory(at.inputs[1]);
+  const Lazy a = at.out.in_memory(left_operand(at));
+  const Lazy b = right_operand(at);
   const MatMulAnchor anchor{*a.body.as_operand(), *b.body.as_operand(), a.shape.back()};
   return Lazy::stored(at.out.anchored(at.type(), anchor, {a, b}));
 }
 
 Lazy lower_op(const Conv& op, const Lowering& at) {
   const Dims& shape = at.type().shape;
-  Operand weights = *at.out.in_memory(at.inputs[1]).body.as_operand();
-  const Dims by_axis = weights.access.strides;
   const Dim channels = at.inputs[1].shape[1];
   const Dim filters = floor_div(shape[1], op.groups);
+  const bool depthwise = channels == 1 && filters == 1;
+  const Lazy stored = depthwise ? at.out.in_memory(at.inputs[1]) : right_operand(at);
+  Operand weights = *stored.body.as_operand();
+  const Dims by_axis = weights.access.strides;
   Dims& strides = weights.access.strides;
   strides.assign(by_axis.begin() + 2, by_axis.end());
-  if (channels == 1 && filters == 1) {
+  if (depthwise) {
     strides.push_back(by_axis[0]);
     return lower_channelwise(Fn::kAdd, op.window, weights, at);
   }
@@ -80,7 +102,7 @@ Lazy lower_op(const Conv& op, const Lowering& at) {
   strides.insert(strides.end(), {by_axis[1], by_axis[0]});
 
   const std::vector<int> order = channels_last(shape.size());
-  Lazy image = at.inputs[0].transposed(order);
+  Lazy image = left_operand(at).transposed(order);
   Window window = op.window;
   const bool pads_outward = std::ranges::all_of(
       window, [](const WindowAxis& axis) { return always_at_most(0, axis.pad_before); });
@@ -90,7 +112,7 @@ Lazy lower_op(const Conv& op, const Lowering& at) {
   image = at.out.contiguous(image);
   const Type type{at.type().dtype, {shape[0] * product(spatial_of(at.type())), op.groups, filters}};
   const ConvAnchor anchor{patches_of(image, window, at), weights};
-  return Lazy::stored(at.out.anchored(type, anchor, {image}), shape, order);
+  return Lazy::stored(at.out.anchored(type, anchor, {image, stored}), shape, order);
 }
 
 Lazy lower_op(const Pool& op, const Lowering& at) {

@@ -24,6 +24,9 @@ struct Runs {
   Dims taps;
   std::int64_t channels;  // Of a group.
   std::int64_t length;
+  std::int64_t parts = 1;  // Of a run, between which the depth can be sliced.
+
+  [[nodiscard]] std::int64_t part_length() const { return length / parts; }
 };
 
 Runs runs_of(const Patches& patches, std::int64_t groups) {
@@ -80,12 +83,13 @@ class PatchRows : public LeftRows {
   }
 
   void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) override {
-    loop(begin, end, 1, [&](Expr tap) {
-      const Expr entry = tap * block_rows_ + (first - first_row_.get());
+    loop(begin, end, 1, [&](Expr part) {
+      const Expr entry = part / runs_.parts * block_rows_ + (first - first_row_.get());
+      const Expr start = part % runs_.parts * runs_.part_length();
       const auto row = [&](int index) {
-        return table_.pointer(entry + index, patches_.x.buffer->dtype);
+        return table_.pointer(entry + index, patches_.x.buffer->dtype) + start;
       };
-      tile.multiply(row, runs_.length, 1);
+      tile.multiply(row, runs_.part_length(), 1);
     });
   }
 
@@ -108,8 +112,12 @@ bool is_pointwise(const Patches& patches) {
 void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
   const Patches& patches = anchor.patches;
   const Dims& shape = context.stage().shape;
-  const Runs runs = runs_of(patches, shape[1].offset());
+  Runs runs = runs_of(patches, shape[1].offset());
+  if (sums_bytes_as_floats(context.stage(), patches.x.buffer->dtype)) {
+    while (runs.part_length() > kExactDepth || runs.length % runs.parts != 0) ++runs.parts;
+  }
   Gemm gemm{
+      .dtype = patches.x.buffer->dtype,
       .batch = {shape[1]},
       .m = shape[0],
       .n = shape[2],
@@ -125,7 +133,7 @@ void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
       return matrix_rows(task, {patches.x.buffer, access});
     };
   } else {
-    gemm.unit = runs.length;
+    gemm.unit = runs.part_length();
     gemm.left = [&](Task& task, std::int64_t block_rows) {
       return std::make_unique<PatchRows>(task, patches, runs, block_rows);
     };

@@ -1,5 +1,5 @@
 // for each batch, block of rows and panel of columns:    shared between threads
-//   for each slice of the depth:                         packed now, unless it is a constant
+//   for each slice of the depth:                         packed or widened now, if need be
 //     for each tile of the block:                        summed in registers
 //       after the last slice, the epilogue
 //
@@ -7,12 +7,18 @@
 // time, so a sum is the same however the rest is divided.
 #include "codegen/kernels/gemm.h"
 
+#include <algorithm>
+
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/loops.h"
 #include "graph/fold.h"
 
 namespace ingot::codegen {
 namespace {
+
+DType anchor_dtype(const graph::Stage& stage) {
+  return std::ranges::find(stage.body.terms, graph::Term::Kind::kAnchor, &graph::Term::kind)->dtype;
+}
 
 class MatrixRows : public LeftRows {
  public:
@@ -46,7 +52,7 @@ class GemmTask {
         gemm_(gemm),
         tiling_(tiling),
         packing_(packing),
-        dtype_(gemm.right.buffer->dtype),
+        dtype_(anchor_dtype(stage)),
         tiles_(gemm.m, tiling),
         units_(floor_div(product(gemm.depth), gemm.unit)),
         sliced_(!always_at_most(units_, tiling.slice_units)),
@@ -87,8 +93,8 @@ class GemmTask {
     // An empty depth still takes one slice, which leaves the sums at zero.
     loop(0, sliced_ ? max(units, 1) : 1, tiling_.slice_units, [&](Expr begin) {
       const Expr end = sliced_ ? min(begin + tiling_.slice_units, units) : units;
-      const Ptr panel =
-          packing_ ? packed_slice(block, panel_index, begin) : pack_slice(block, begin, end);
+      const Ptr panel = packing_ ? widened(packed_slice(block, panel_index, begin), end - begin)
+                                 : pack_slice(block, begin, end);
       const PanelSlice slice(tiling_, panel, (end - begin) * gemm_.unit,
                              block.end_tile - block.first_tile);
       loop(block.first_tile, block.end_tile, 1, [&](Expr tile) {
@@ -100,8 +106,7 @@ class GemmTask {
         tiles_.for_height(rows, [&](int height) {
           RegisterTile registers(slice, height);
           left_->feed(row, begin, end, registers);
-          when(begin > 0, [&] { registers.add(sums); });
-          registers.store(sums);
+          when(begin > 0, [&] { registers.add_to(sums); }, [&] { registers.store(sums); });
         });
         when(sliced_ ? end == units : Expr(1), [&] { finish_tile(block, row, rows, sums); });
       });
@@ -120,11 +125,29 @@ class GemmTask {
            (panel * task_(panel_size) + begin * (gemm_.unit * tiling_.width()));
   }
 
+  Ptr slice_scratch() {
+    return task_.scratch(gemm_.dtype,
+                         min(units_, tiling_.slice_units) * gemm_.unit * tiling_.width());
+  }
+
+  Ptr widened(Ptr slice, Expr units) {
+    if (slice.element() == gemm_.dtype) return slice;
+    constexpr int kBytesAhead = 2048;
+    const Ptr panel = slice_scratch();
+    const Lanes lanes{tiling_.lanes};
+    loop(0, units * (gemm_.unit * tiling_.width()), tiling_.width(), [&](Expr row) {
+      ((slice + row).as(DType::kUInt8) + kBytesAhead).prefetch_to_level2();
+      for (int j = 0; j < tiling_.width(); j += lanes.count) {
+        (panel + (row + j)).store(convert((slice + (row + j)).load(lanes), gemm_.dtype), lanes);
+      }
+    });
+    return panel;
+  }
+
   Ptr pack_slice(const Block& block, Expr begin, Expr end) {
     const graph::Access& access = gemm_.right.access;
     const int lanes = tiling_.lanes;
-    const Ptr panel =
-        task_.scratch(dtype_, min(units_, tiling_.slice_units) * gemm_.unit * tiling_.width());
+    const Ptr panel = slice_scratch();
     const Expr columns = columns_in(block);
     loop((end - begin) * gemm_.unit, [&](Expr k) {
       const Exprs depth = unravel(task_, gemm_.depth, begin * gemm_.unit + k);
@@ -134,7 +157,8 @@ class GemmTask {
       vector_loop(0, columns, lanes, divides(lanes, gemm_.n), [&](Expr j, const Lanes& active) {
         const Exprs position = joined(joined(block.batch, depth), {block.column + j});
         const Ptr from = task_.input(gemm_.right.buffer) + offset_of(task_, access, position);
-        (to + j).store(load_strided(task_, from, access.strides.back(), active), {lanes});
+        const Expr stored = load_strided(task_, from, access.strides.back(), active);
+        (to + j).store(convert(stored, gemm_.dtype), {lanes});
       });
     });
     return panel;
@@ -181,7 +205,7 @@ class GemmTask {
   const Gemm& gemm_;
   const Tiling& tiling_;
   const std::optional<Packing>& packing_;
-  DType dtype_;
+  DType dtype_;  // Of the sums in memory.
   RowTiles tiles_;
   Dim units_;
   bool sliced_;
@@ -190,6 +214,10 @@ class GemmTask {
 };
 
 }  // namespace
+
+bool sums_bytes_as_floats(const graph::Stage& stage, DType dtype) {
+  return anchor_dtype(stage) != dtype;
+}
 
 std::unique_ptr<LeftRows> matrix_rows(Task& task, graph::Operand matrix) {
   return std::make_unique<MatrixRows>(task, std::move(matrix));
@@ -211,8 +239,12 @@ std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& sh
 void emit_gemm(StageContext& context, const Gemm& gemm) {
   const Dims right_shape = joined(joined(gemm.batch, gemm.depth), {gemm.n});
   auto packing = packing_for(gemm.right, right_shape, gemm.batch.size(), 1);
-  const Tiling tiling = choose_tiling(context, gemm.right.buffer->dtype, gemm.m,
-                                      product(gemm.depth), gemm.unit, gemm.n, packing.has_value());
+  const bool ready = packing && gemm.right.buffer->dtype == gemm.dtype;
+  Tiling tiling =
+      choose_tiling(context, gemm.dtype, gemm.m, product(gemm.depth), gemm.unit, gemm.n, ready);
+  if (sums_bytes_as_floats(context.stage(), gemm.dtype)) {
+    tiling.slice_units = std::min(tiling.slice_units, kExactDepth / gemm.unit);
+  }
   if (packing) packing->width = tiling.width();
 
   const Dims items =

@@ -18,7 +18,17 @@ class LeftRows {
   virtual void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) = 0;
 };
 
+/// So many products of numbers from -255 to 255 add up in float32 without rounding.
+inline constexpr std::int64_t kExactDepth = (1 << 24) / (255 * 255);
+
+/// Whether a product whose left operand is of `dtype` sums such numbers into integers.
+bool sums_bytes_as_floats(const graph::Stage& stage, DType dtype);
+
 struct Gemm {
+  /// That of the left operand. The right one is converted to it a slice at a time, and each slice's
+  /// sums to the dtype of the stage's anchor. If that makes integers of floats, no slice is deeper
+  /// than kExactDepth, and `unit` must not be.
+  DType dtype;
   Dims batch;
   Dim m;
   Dim n;

@@ -6,6 +6,7 @@ namespace ingot::codegen {
 void emit_stage(StageContext& context, const graph::MatMulAnchor& anchor) {
   const Dims& shape = context.stage().shape;
   const Gemm gemm{
+      .dtype = anchor.a.buffer->dtype,
       .batch = {shape.begin(), shape.end() - 2},
       .m = shape[shape.size() - 2],
       .n = shape.back(),

@@ -34,15 +34,16 @@ RegisterTile::RegisterTile(const PanelSlice& slice, int height)
       sums_(accumulators(height * tiling_.vectors, graph::Scalar{tiling_.dtype}, tiling_.lanes)),
       right_(slice.start) {}
 
-void RegisterTile::add(Ptr sums) const {
+void RegisterTile::add_to(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    sums_[i].set(sums_[i].get() + (sums + i * tiling_.lanes).load({tiling_.lanes}));
+    const Ptr at = sums + i * tiling_.lanes;
+    at.store(convert(sums_[i].get(), at.element()) + at.load({tiling_.lanes}), {tiling_.lanes});
   }
 }
 
 void RegisterTile::store(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    (sums + i * tiling_.lanes).store(sums_[i].get(), {tiling_.lanes});
+    (sums + i * tiling_.lanes).store(convert(sums_[i].get(), sums.element()), {tiling_.lanes});
   }
 }
 

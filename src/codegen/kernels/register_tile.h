@@ -23,8 +23,8 @@ class RegisterTile {
  public:
   RegisterTile(const PanelSlice& slice, int height);
 
-  // In memory, the sums are dense.
-  void add(Ptr sums) const;
+  // In memory, the sums are dense, and may be of another dtype.
+  void add_to(Ptr sums) const;
   void store(Ptr sums) const;
 
   /// Adds the products of `length` elements of each row, `stride` apart, and the next `length`
