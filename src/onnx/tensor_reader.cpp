@@ -8,6 +8,7 @@
 
 #include "core/fail.h"
 #include "onnx/external_files.h"
+#include "onnx/narrow_type.h"
 #include "onnx/not_a_model.h"
 #include "onnx/reader.h"
 
@@ -24,8 +25,30 @@ class TensorReader {
   TensorReader(proto::TensorProto& message, const fs::path& origin)
       : message_(&message), origin_(&origin) {}
 
-  Tensor read(DType dtype) {
+  Tensor read(DType dtype) { return read(dtype, checked_shape(message_->dims())); }
+
+  /// One code in each byte.
+  Tensor read_codes(const NarrowType& type) {
     const Shape shape = checked_shape(message_->dims());
+    if (type.bits == 8) return read(DType::kUInt8, shape);
+    // The elements are a stream of bits, but for those of 6 bits in int32_data.
+    const bool in_field =
+        !message_->has_raw_data() && message_->data_location() != proto::TensorProto::EXTERNAL;
+    const std::int64_t step = in_field && type.bits == 6 ? 8 : type.bits;
+    const auto count = static_cast<std::int64_t>(byte_size(DType::kUInt8, shape));
+    const Tensor packed = read(DType::kUInt8, {count / 8 * step + (count % 8 * step + 7) / 8});
+    const auto bytes = packed.elements<std::uint8_t>();
+    Tensor codes(DType::kUInt8, shape);
+    std::size_t bit = 0;
+    for (std::uint8_t& code : codes.elements<std::uint8_t>()) {
+      const unsigned pair = bytes[bit / 8] | bytes[(bit + step - 1) / 8] << 8;
+      code = pair >> bit % 8 & type.mask();
+      bit += step;
+    }
+    return codes;
+  }
+
+  Tensor read(DType dtype, const Shape& shape) {
     if (message_->data_location() == proto::TensorProto::EXTERNAL) {
       return from_external_file(dtype, shape);
     }
@@ -141,6 +164,9 @@ StoredTensor take_tensor(proto::TensorProto& message, const fs::path& origin) {
   if (message.data_type() == proto::TensorProto::UNDEFINED) reader.fail_damaged("has no type");
   if (message.has_segment()) return Unsupported{"a tensor stored in segments"};
   if (message.data_type() == proto::TensorProto::STRING) return reader.read_strings();
+  if (const NarrowType* narrow = find_narrow_type(message.data_type())) {
+    return NarrowTensor{narrow->number, reader.read_codes(*narrow)};
+  }
   const std::optional<DType> dtype = dtype_from_number(message.data_type());
   if (!dtype) return Unsupported{"a tensor of type " + element_type_name(message.data_type())};
 

@@ -73,7 +73,7 @@ def test_a_malformed_graph(nodes, message):
     [
         ("(string[2] x) => (y) { y = Identity (x) }", "input 'x' is a tensor of type STRING"),
         ("(seq(float) x) => (y) { y = Identity (x) }", "input 'x' is not a dense tensor"),
-        ("(float x) => (y) { y = Cast <to = 17> (x) }", "the type FLOAT8E4M3FN"),
+        ("(float x) => (y) { y = Cast <to = 17> (x) }", "a tensor of type FLOAT8E4M3FN"),
         ('() => (y) <string s = {"a"}> { y = Identity (s) }', "'s' is a tensor of type STRING"),
         (f"(float[{'1,' * 16}1] x) => (y) {{ y = Relu (x) }}", "'x' has rank 17"),
         (
