@@ -112,6 +112,7 @@ std::string_view kind_of(const Stage& stage) {
 Dim operations_of(const Stage& stage) {
   constexpr int kRowOperations = 5;
   constexpr int kSortOperations = 16;
+  constexpr int kComparisonOperations = 16;  // A tree's steps are not vectorised.
   const Dim each = std::visit(
       Overloaded{
           [&](const ReduceAnchor& op) {
@@ -128,7 +129,8 @@ Dim operations_of(const Stage& stage) {
             return ceil_div(op.length * kSortOperations, max(stage.shape.back(), 1));
           },
           [&](const TreesAnchor& op) {
-            return ceil_div(Dim(op.forest->comparisons), max(stage.shape.back(), 1));
+            return ceil_div(Dim(op.forest->comparisons) * kComparisonOperations,
+                            max(stage.shape.back(), 1));
           },
           [](const auto&) { return Dim(0); },
       },

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/overloaded.h"
+#include "graph/forest.h"
 #include "graph/kernel.h"
 
 namespace ingot::graph {
@@ -239,7 +240,17 @@ class Printer {
 
   void print_anchor(const RandomAnchor& op) { line(op_text(op.op)); }
 
-  void print_anchor(const TreesAnchor& op) { line("trees of " + operand_text(op.x)); }
+  // Kernels that print alike share their code, so this has all that the code depends on.
+  void print_anchor(const TreesAnchor& op) {
+    const Forest& forest = *op.forest;
+    line(fmt::format("{} of {} x {} trees, {} comparisons, on {}", name_of(forest.combine),
+                     forest.groups, forest.trees_per_group, forest.comparisons,
+                     operand_text(op.x)));
+    line(fmt::format("table {}: {} words, {} column bits, {} leaves of form {}, parts at {} {} {}",
+                     operand_text(op.tables.front()), name_of(forest.word), forest.column_bits,
+                     name_of(forest.value), static_cast<int>(forest.leaves), forest.depths_at,
+                     forest.values_at, forest.targets_at));
+  }
 
   void print(const Node& node) {
     std::string content = declarations(node.outputs);

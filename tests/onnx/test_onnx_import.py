@@ -21,13 +21,13 @@ def test_one_error_lists_every_unsupported_operator():
         unused = Unique (x)
         d = com.example.Relu (b)
         e = local.F (d)
-        z = If (c) <then_branch = t () => (r) { r = ai.onnx.ml.ZipMap (e) },
+        z = If (c) <then_branch = t () => (r) { r = ai.onnx.ml.CastMap (e) },
                     else_branch = f () => (r) { r = Det (e) }>
     }"""
     function = '<domain: "local", opset_import: ["": 21]> F (x) => (y) { y = LSTM (x) }'
     listing = (
         "does not support: Det (ai.onnx, 3 nodes), LSTM (ai.onnx, 1 node), "
-        "ZipMap (ai.onnx.ml, 1 node), Relu (com.example, 1 node)"
+        "CastMap (ai.onnx.ml, 1 node), Relu (com.example, 1 node)"
     )
     with refused("unsupported", listing):
         compile_model(parse(text, functions=function))
