@@ -2,6 +2,7 @@
 
 import json
 
+import miniatures
 import numpy as np
 import onnx
 import onnx.version_converter
@@ -11,7 +12,6 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import ingot
-import miniatures
 from programs import INGOT, call
 
 

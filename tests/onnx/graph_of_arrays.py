@@ -5,7 +5,6 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-
 from onnx_cases import assert_same, compile_model
 
 

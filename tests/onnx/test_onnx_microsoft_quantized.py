@@ -5,7 +5,6 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-
 from graph_of_arrays import Graph
 from onnx_cases import refused
 
@@ -86,6 +85,16 @@ def test_attention():
     rest = g.scales() / 4, None, zero, I8(0), g.feed(g.normal(2, 2, 3, 4, 4))
     g.result("ms.QAttention", *projection, *rest, num_heads=3, unidirectional=1, outputs=2)
     g.assert_matches_onnxruntime()
+
+
+def test_zero_points_follow_the_groups():
+    g = Graph(21)
+    a, groups = g.normal(2, 32), g.random.integers(0, 2, 32, np.int32)
+    b, scales, zeros = g.integers(U8, 3, 2, 16), g.scales(3, 2), g.integers(U8, 3, 2)
+    operands = g.feed(a), b, scales, zeros, groups
+    name = g.result("ms.MatMulNBits", *operands, N=3, K=32, bits=8, block_size=16)
+    weights = (b.reshape(3, 32).astype(float) - zeros[:, groups]) * scales[:, groups]
+    np.testing.assert_allclose(g.run()[name], a @ weights.T, atol=1e-4)
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

@@ -6,10 +6,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from graph_of_arrays import Graph
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
-
-from graph_of_arrays import Graph
 from onnx_cases import assert_same, compile_model, parse, refused
 
 NARROW = range(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT6E3M2 + 1)

@@ -5,10 +5,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from graph_of_arrays import Graph
 from onnx import TensorProto
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
-
-from graph_of_arrays import Graph
 from onnx_cases import compile_model, parse, refused
 
 U8, I8 = np.uint8, np.int8
