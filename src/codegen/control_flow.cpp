@@ -48,10 +48,13 @@ void copy_bytes(Ptr to, Ptr from, Expr count) {
 class Collector {
  public:
   Collector(Frame& frame, const Node& node, const Value* output, const Value* item)
-      : frame_(frame), node_(node), output_(output), item_(item), block_(frame.host().allocate(0)) {
+      : frame_(frame), node_(node), output_(output), item_(item) {
     for (const Dim& extent : output->shape) {
       if (defines(node, extent)) frame.assign(extent, 0);
     }
+    // The whole size if it is known already, and otherwise 0.
+    capacity_.set(frame.evaluate(byte_size(*output)));
+    block_.set(frame.host().allocate(capacity_.get()));
   }
 
   void append(Expr iteration) {
@@ -88,7 +91,7 @@ class Collector {
   const Node& node_;
   const Value* output_;
   const Value* item_;
-  PtrVar block_;
+  PtrVar block_{null_pointer()};
   Var used_{0};
   Var capacity_{0};
 };
@@ -140,7 +143,9 @@ void emit_loop(Frame& frame, const Node& node, const EmitRegion& emit_region) {
 
   for (std::size_t i = 0; i < count; ++i) frame.place(node.outputs[i].get(), carried[i].get());
   for (Collector& collector : collectors) collector.finish();
-  if (!collectors.empty()) frame.assign(node.outputs.back()->shape[0], iteration.load());
+  if (!collectors.empty() && defines(node, node.outputs.back()->shape[0])) {
+    frame.assign(node.outputs.back()->shape[0], iteration.load());
+  }
 }
 
 }  // namespace ingot::codegen

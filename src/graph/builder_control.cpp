@@ -41,6 +41,16 @@ bool generalize(Type& carried, const Type& next, Symbols& symbols, Dims& varying
   return changed;
 }
 
+// The number of iterations, if only a limit that is known can end the loop.
+std::optional<Dim> known_iterations(const Node& loop, const Graph& body) {
+  const std::optional<Dims> limit = known_dims(loop.inputs[0]);
+  if (!limit || limit->front().bounds().min > INGOT_MAX_EXTENT ||
+      known_splat(loop.inputs[1]) != 1 || known_splat(body.results[0]) != 1) {
+    return {};
+  }
+  return max(limit->front(), 0);
+}
+
 }  // namespace
 
 Builder Builder::builder_for(Graph& region) const {
@@ -123,7 +133,8 @@ std::vector<Value*> Builder::loop(Value* limit, Value* condition,
   for (const Dim& symbol : varying) symbol.collect_symbols(local);
   Node& node = append(Loop{}, std::move(inputs));
   node.symbols = std::move(varying);
-  const Dim iterations = node.symbols.emplace_back(symbols_->fresh());
+  const std::optional<Dim> known = known_iterations(node, region);
+  const Dim iterations = known ? *known : node.symbols.emplace_back(symbols_->fresh());
   for (std::size_t i = carried.size() + 1; i < region.results.size(); ++i) {
     Type& type = types.emplace_back(region.results[i]->type());
     for (Dim& extent : type.shape) {

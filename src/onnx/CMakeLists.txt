@@ -28,7 +28,8 @@ target_link_libraries(ingot_onnx_reader PUBLIC ingot_core PRIVATE ingot_onnx_pro
 set_target_properties(ingot_onnx_proto ingot_onnx_reader PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-file(GLOB_RECURSE operators CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp)
+file(GLOB_RECURSE operators CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp
+     flow/*.cpp)
 ingot_library(onnx USES graph SOURCES
   anchors.cpp expander.cpp expr.cpp import.cpp inputs.cpp narrow.cpp node.cpp plan.cpp registry.cpp
   schedule.cpp strings.cpp ${operators})

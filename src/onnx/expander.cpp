@@ -1,43 +1,179 @@
 #include "onnx/expander.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
+#include "onnx/flow/branch.h"
 #include "onnx/narrow.h"
 #include "onnx/strings.h"
 
 namespace ingot::onnx {
 namespace {
 
+// A graph that is passed to a function, or a body that is built several times, multiplies the work
+// in ways that the plan does not count.
+constexpr std::int64_t kMaxExpansions = 8'000'000;
+constexpr int kMaxDepth = 128;
+// Each fork that is opened inside another doubles the work.
+constexpr int kMaxOpenForks = 6;
+
+class Expander;
+
+/// What all expansions of one model share.
+struct Import {
+  const Plan* plan;
+  std::int64_t expansions = 0;
+  int depth = 0;
+  int open_forks = 0;
+};
+
+/// Counts one level of nesting for as long as it lives.
+class Level {
+ public:
+  Level(int& depth, int limit, std::string_view what) : depth_(&depth) {
+    if (depth == limit) fail(Code::kUnsupported, "{} nest more than {} deep", what, limit);
+    ++depth;
+  }
+  Level(const Level&) = delete;
+  Level& operator=(const Level&) = delete;
+  ~Level() { --*depth_; }
+
+ private:
+  int* depth_;
+};
+
+/// A call of one of the model's functions.
+struct Call {
+  const NodeDef* node;
+  const Expander* caller;
+  Attributes attributes;
+};
+
+template <typename... Args>
+[[noreturn]] void fail_malformed(fmt::format_string<Args...> format, Args&&... args) {
+  throw Malformed(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Runs `action`, and puts the node's name before its errors.
+template <typename Action>
+void naming(const NodeDef& node, const Action& action) {
+  try {
+    action();
+  } catch (const Malformed& error) {
+    fail_malformed("{}: {}", describe(node), error.what());
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", describe(node), error.what());
+  }
+}
+
+/// Runs `action` where a fork that it leaves open cannot be carried on.
+template <typename Action>
+auto closing_forks(const Action& action) {
+  try {
+    return action();
+  } catch (const RanksDiffer& error) {
+    throw Error(error.code(), error.what());
+  }
+}
+
 /// One expansion of one graph: the model's, a subgraph or a function's body.
 class Expander {
  public:
-  /// `outer` is the enclosing graph, and `call_attributes` are those of the enclosing function.
-  Expander(const GraphDef& graph, const Plan& plan, graph::Builder& builder, const Expander* outer,
-           const Attributes* call_attributes)
+  /// `outer` is the enclosing graph, and `call` that of the enclosing function.
+  Expander(const GraphDef& graph, Import& import, graph::Builder& builder, const Expander* outer,
+           const Call* call)
       : graph_(&graph),
-        plan_(&plan),
-        schedule_(&plan.schedules.at(&graph)),
+        import_(&import),
+        schedule_(&import.plan->schedules.at(&graph)),
         builder_(&builder),
         outer_(outer),
-        call_attributes_(call_attributes) {}
+        call_(call) {}
 
   Data run(Bindings inputs) {
+    const Level level(import_->depth, kMaxDepth, "the model's functions and subgraphs");
     values_ = std::move(inputs);
     add_initializers();
-    for (const NodeDef* node : schedule_->nodes) {
-      try {
-        define_outputs(*node, expand(*node));
-      } catch (const Error& error) {
-        fail(error.code(), "{}: {}", describe(*node), error.what());
-      }
-    }
-    Data outputs;
-    for (const std::string& name : graph_->outputs) outputs.push_back(look_up(name));
-    return outputs;
+    while (!is_done()) advance();
+    return outputs();
   }
 
  private:
+  [[nodiscard]] bool is_done() const { return next_ == schedule_->nodes.size(); }
+
+  [[nodiscard]] Data outputs() const {
+    Data data;
+    data.reserve(graph_->outputs.size());
+    for (const std::string& name : graph_->outputs) data.push_back(look_up(name));
+    return data;
+  }
+
+  /// Expands the next node, and if it leaves a fork open, as many more as it takes to close it.
+  void advance() {
+    if (++import_->expansions > kMaxExpansions) {
+      fail(Code::kUnsupported, "the model expands to more than {} nodes", kMaxExpansions);
+    }
+    const NodeDef& node = *schedule_->nodes[next_++];
+    std::optional<RanksDiffer> open;
+    naming(node, [&] {
+      try {
+        define_outputs(node, expand(node));
+      } catch (const RanksDiffer& error) {
+        open = error;
+      }
+    });
+    if (open && !close_fork(node, *open->fork)) {
+      throw RanksDiffer(fmt::format("{}: {}", describe(node), open->what()), open->fork);
+    }
+  }
+
+  /// Expands the nodes after `node` on both sides of its fork, until one side fails or all that is
+  /// still needed has one rank. If the graph ends first, its outputs become the fork's results.
+  bool close_fork(const NodeDef& node, Fork& fork) {
+    const Level level(import_->open_forks, kMaxOpenForks, "branches whose ranks differ");
+    std::array sides = {Expander(*graph_, *import_, fork.regions[0].builder(), this, call_),
+                        Expander(*graph_, *import_, fork.regions[1].builder(), this, call_)};
+    for (const int side : {0, 1}) {
+      sides.at(side).next_ = next_;
+      naming(node, [&] { sides.at(side).define_outputs(node, fork.results.at(side)); });
+    }
+    builder_->set_sources({describe(node)});
+    const auto last_use = last_uses(*graph_, import_->plan->schedules);
+    while (true) {
+      if (sides[0].next_ == sides[1].next_) {
+        std::erase_if(sides[0].values_,
+                      [&](const auto& entry) { return last_use.at(entry.first) < sides[0].next_; });
+        if (join_if_ranks_agree(fork, sides)) return true;
+        if (sides[0].is_done()) break;
+      }
+      const int behind = sides[0].next_ <= sides[1].next_ ? 0 : 1;
+      const auto step = [&] { closing_forks([&] { sides.at(behind).advance(); }); };
+      if (!fork.extend(behind, *builder_, step)) {
+        values_.merge(sides.at(1 - behind).values_);
+        next_ = sides.at(1 - behind).next_;
+        return true;
+      }
+    }
+    fork.results = {sides[0].outputs(), sides[1].outputs()};
+    return false;
+  }
+
+  bool join_if_ranks_agree(Fork& fork, const std::array<Expander, 2>& sides) {
+    const std::map<std::string_view, Datum> needed(sides[0].values_.begin(),
+                                                   sides[0].values_.end());
+    fork.results = {};
+    for (const auto& [name, value] : needed) {
+      fork.results[0].push_back(value);
+      fork.results[1].push_back(sides[1].values_.at(name));
+    }
+    if (!fork.ranks_agree(builder_->symbols())) return false;
+    const Data outputs = fork.join(*builder_);
+    auto output = outputs.begin();
+    for (const auto& entry : needed) values_[entry.first] = *output++;
+    next_ = sides[0].next_;
+    return true;
+  }
+
   void add_initializers() {
     builder_->set_sources({});
     for (const auto& [name, value] : graph_->initializers) {
@@ -58,17 +194,17 @@ class Expander {
       const auto entry = scope->values_.find(name);
       if (entry != scope->values_.end()) return entry->second;
     }
-    fail(Code::kInvalidArgument, "no input, initializer or node defines '{}'", name);
+    fail_malformed("no input, initializer or node defines '{}'", name);
   }
 
   [[nodiscard]] Attributes resolve_attributes(const NodeDef& node) const {
     Attributes resolved;
     for (const auto& [name, attribute] : node.attributes) {
       const auto* reference = std::get_if<AttributeReference>(&attribute);
-      if (reference == nullptr || call_attributes_ == nullptr) {
+      if (reference == nullptr || call_ == nullptr) {
         resolved.emplace(name, attribute);
-      } else if (call_attributes_->contains(reference->name)) {
-        resolved.emplace(name, call_attributes_->at(reference->name));
+      } else if (call_->attributes.contains(reference->name)) {
+        resolved.emplace(name, call_->attributes.at(reference->name));
       }
     }
     return resolved;
@@ -79,10 +215,8 @@ class Expander {
     for (const std::string& name : definition.inputs) {
       inputs.push_back(name.empty() ? Datum() : look_up(name));
     }
-    const Callee& callee = plan_->callees.at(&definition);
-    if (callee.function != nullptr) {
-      return call(*callee.function, inputs, resolve_attributes(definition));
-    }
+    const Callee& callee = import_->plan->callees.at(&definition);
+    if (callee.function != nullptr) return call(definition, *callee.function, inputs);
 
     Node::Context context{builder_, callee.opset, inputs, resolve_attributes(definition)};
     for (const std::string& name : definition.outputs) {
@@ -90,18 +224,34 @@ class Expander {
     }
     context.expand_subgraph = [&](const GraphDef& subgraph, graph::Builder& into,
                                   const Data& arguments) {
-      Data results = expand_subgraph(subgraph, into, arguments);
+      const auto build = [&] { return expand_subgraph(subgraph, into, arguments); };
+      // Only an If that is built in line has its subgraph's outputs for its own.
+      Data results =
+          definition.op_type == "If" && &into == builder_ ? build() : closing_forks(build);
       into.set_sources({describe(definition)});
       return results;
     };
     builder_->set_sources({describe(definition)});
     Node node(definition, std::move(context));
     Data outputs = callee.op->expand(node).data;
-    node.check_all_read();
+    try {
+      node.check_all_read();
+    } catch (const Error& error) {
+      throw Malformed(error.what());
+    }
     if (node.moved_meaning() != nullptr) {
       for (Datum& output : outputs) output.object = node.moved_meaning();
     }
     return outputs;
+  }
+
+  /// The graph whose names a subgraph sees. One that was passed to a function sees the caller's.
+  [[nodiscard]] const Expander* home_of(const GraphDef& subgraph) const {
+    for (const Call* call = call_; call != nullptr; call = call->caller->call_) {
+      if (std::ranges::count(subgraphs_of(call->attributes), &subgraph) == 0) break;
+      if (std::ranges::count(subgraphs_of(*call->node), &subgraph) > 0) return call->caller;
+    }
+    return this;
   }
 
   Data expand_subgraph(const GraphDef& subgraph, graph::Builder& into,
@@ -113,40 +263,38 @@ class Expander {
       if (argument != arguments.end()) {
         inputs[input.name] = *argument++;
       } else if (std::ranges::count(subgraph.initializers, input.name, &Initializer::name) == 0) {
-        fail(Code::kInvalidArgument, "the subgraph's input '{}' is given no value", input.name);
+        fail_malformed("the subgraph's input '{}' is given no value", input.name);
       }
     }
     if (argument != arguments.end()) {
-      fail(Code::kInvalidArgument, "the subgraph has {} inputs, but is given {}",
-           subgraph.inputs.size(), arguments.size());
+      fail_malformed("the subgraph has {} inputs, but is given {}", subgraph.inputs.size(),
+                     arguments.size());
     }
-    Data results = Expander(subgraph, *plan_, into, this, call_attributes_).run(inputs);
+    const Expander* home = home_of(subgraph);
+    Data results = Expander(subgraph, *import_, into, home, home->call_).run(inputs);
     if (std::ranges::any_of(results, &Datum::is_absent)) {
       fail(Code::kInvalidArgument, "the subgraph returns an input that was left out");
     }
     return results;
   }
 
-  [[nodiscard]] Data call(const FunctionDef& function, Data arguments,
-                          Attributes attributes) const {
+  [[nodiscard]] Data call(const NodeDef& node, const FunctionDef& function, Data arguments) const {
     const std::vector<InputDef>& parameters = function.body.inputs;
     if (arguments.size() > parameters.size()) {
-      fail(Code::kInvalidArgument, "the function has {} inputs, but is given {}", parameters.size(),
-           arguments.size());
+      fail_malformed("the function has {} inputs, but is given {}", parameters.size(),
+                     arguments.size());
     }
-    attributes.insert(function.defaults.begin(), function.defaults.end());
-    for (const auto& [name, attribute] : attributes) {
-      if (std::ranges::count(function.attribute_names, name) == 0) {
-        fail(Code::kInvalidArgument, "unexpected attribute '{}'", name);
-      }
-      if (std::holds_alternative<Subgraph>(attribute)) {
-        fail(Code::kUnsupported, "passing the graph '{}' to a function is not supported", name);
+    Call call{&node, this, resolve_attributes(node)};
+    call.attributes.insert(function.defaults.begin(), function.defaults.end());
+    for (const auto& entry : call.attributes) {
+      if (std::ranges::count(function.attribute_names, entry.first) == 0) {
+        fail_malformed("unexpected attribute '{}'", entry.first);
       }
     }
     arguments.resize(parameters.size());
     Bindings inputs;
     for (std::size_t i = 0; i < parameters.size(); ++i) inputs[parameters[i].name] = arguments[i];
-    return Expander(function.body, *plan_, *builder_, nullptr, &attributes).run(inputs);
+    return Expander(function.body, *import_, *builder_, nullptr, &call).run(inputs);
   }
 
   void define_outputs(const NodeDef& node, const Data& outputs) {
@@ -154,7 +302,7 @@ class Expander {
       const std::string& name = node.outputs[i];
       if (!schedule_->used.contains(name)) continue;
       if (i >= outputs.size() || outputs[i].is_absent()) {
-        fail(Code::kInvalidArgument, "unexpected output {} '{}'", i, name);
+        fail_malformed("unexpected output {} '{}'", i, name);
       }
       const graph::Value* tensor = outputs[i].value;
       if (tensor != nullptr && tensor->rank() > INGOT_MAX_RANK) {
@@ -166,19 +314,21 @@ class Expander {
   }
 
   const GraphDef* graph_;
-  const Plan* plan_;
+  Import* import_;
   const Schedule* schedule_;
   graph::Builder* builder_;
   const Expander* outer_;
-  const Attributes* call_attributes_;
+  const Call* call_;
   Bindings values_;
+  std::size_t next_ = 0;  ///< The position in the schedule.
 };
 
 }  // namespace
 
 Data expand_graph(const GraphDef& graph, const Plan& plan, Bindings inputs,
                   graph::Builder& builder) {
-  return Expander(graph, plan, builder, nullptr, nullptr).run(std::move(inputs));
+  Import import{&plan};
+  return Expander(graph, import, builder, nullptr, nullptr).run(std::move(inputs));
 }
 
 }  // namespace ingot::onnx

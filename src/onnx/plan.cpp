@@ -1,6 +1,7 @@
 #include "onnx/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "core/fail.h"
@@ -11,6 +12,36 @@ namespace {
 // Functions are expanded in line, so a small file could otherwise exhaust the stack or the memory.
 constexpr int kMaxDepth = 64;
 constexpr std::int64_t kMaxNodes = 2'000'000;
+
+struct Unchanged {
+  std::int64_t since;
+  std::string_view operators;  ///< Each between two spaces.
+};
+
+/// The standard operators that opset 7 took over as they were, by the opset that last changed them.
+constexpr auto kOlderThanSeven = std::to_array<Unchanged>({
+    {1,
+     " ArgMax ArgMin Constant Conv ConvTranspose DepthToSpace Flatten Gather GlobalAveragePool "
+     "GlobalMaxPool Hardmax Identity If LRN LogSoftmax Loop LpNormalization MatMul MaxPool "
+     "MaxRoiPool Not RandomNormal RandomNormalLike RandomUniform RandomUniformLike ReduceL1 "
+     "ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+     "ReduceSumSquare Shape Size Slice Softmax Softplus Softsign SpaceToDepth Squeeze TopK "
+     "Transpose Unsqueeze "},
+    {2, " GlobalLpPool LpPool Pad Split "},
+    {4, " Concat "},
+    {5, " Reshape "},
+    {6,
+     " Abs Cast Ceil Clip Elu Exp Floor HardSigmoid InstanceNormalization LeakyRelu Log Max Mean "
+     "Min Neg Reciprocal Relu Selu Sigmoid Sqrt Sum Tanh Tile "},
+});
+
+bool is_as_in_opset_seven(const NodeDef& node, std::int64_t version) {
+  if (!node.domain.empty() || version >= 7) return false;
+  const std::string name = fmt::format(" {} ", node.op_type);
+  return std::ranges::any_of(kOlderThanSeven, [&](const Unchanged& each) {
+    return each.since <= version && each.operators.find(name) != std::string_view::npos;
+  });
+}
 
 std::string_view domain_name(const std::string& domain) {
   return domain.empty() ? std::string_view("ai.onnx") : domain;
@@ -54,6 +85,9 @@ class Planner {
       const Callee callee = plan_.callees[node] = resolve(*node, opsets);
       if (callee.function != nullptr) {
         visit(callee.function->body, callee.function->opsets, depth + 1);
+        for (const GraphDef* fallback : subgraphs_of(callee.function->defaults)) {
+          visit(*fallback, callee.function->opsets, depth + 1);
+        }
       }
       for (const GraphDef* subgraph : subgraphs_of(*node)) visit(*subgraph, opsets, depth + 1);
     }
@@ -77,6 +111,7 @@ class Planner {
            domain_name(node.domain), describe(node));
     }
     const std::int64_t version = entry->second;
+    if (is_as_in_opset_seven(node, version)) return 7;
     const auto [oldest, newest] = *supported_opsets(node.domain);
     if (version < oldest || version > newest) {
       fail(Code::kUnsupported,

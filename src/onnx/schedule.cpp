@@ -104,15 +104,29 @@ const Schedule& add_schedule(const GraphDef& graph, Schedules& schedules) {
   return schedule;
 }
 
+std::map<std::string_view, std::size_t> last_uses(const GraphDef& graph,
+                                                  const Schedules& schedules) {
+  const std::vector<const NodeDef*>& nodes = schedules.at(&graph).nodes;
+  std::map<std::string_view, std::size_t> last;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& input : nodes[i]->inputs) last[input] = i;
+    for (const GraphDef* subgraph : subgraphs_of(*nodes[i])) {
+      for (const std::string_view name : schedules.at(subgraph).captured) last[name] = i;
+    }
+  }
+  for (const std::string& output : graph.outputs) last[output] = nodes.size();
+  return last;
+}
+
 std::string describe(const NodeDef& node) {
   const auto output = std::ranges::find_if_not(node.outputs, &std::string::empty);
   return fmt::format("{} '{}'", node.op_type,
                      node.name.empty() && output != node.outputs.end() ? *output : node.name);
 }
 
-std::vector<const GraphDef*> subgraphs_of(const NodeDef& node) {
+std::vector<const GraphDef*> subgraphs_of(const Attributes& attributes) {
   std::vector<const GraphDef*> subgraphs;
-  for (const auto& entry : node.attributes) {
+  for (const auto& entry : attributes) {
     if (const auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&entry.second)) {
       subgraphs.push_back(subgraph->get());
     }

@@ -26,8 +26,16 @@ using Schedules = std::map<const GraphDef*, Schedule>;
 /// Throws for a cycle, or for a name that is defined twice.
 const Schedule& add_schedule(const GraphDef& graph, Schedules& schedules);
 
+/// For each name that a scheduled graph uses, the position of the last node that does. The graph's
+/// outputs come after all of those.
+std::map<std::string_view, std::size_t> last_uses(const GraphDef& graph,
+                                                  const Schedules& schedules);
+
 /// Such as "Conv 'stem'". A node without a name goes by its first output's.
 std::string describe(const NodeDef& node);
-std::vector<const GraphDef*> subgraphs_of(const NodeDef& node);
+std::vector<const GraphDef*> subgraphs_of(const Attributes& attributes);
+inline std::vector<const GraphDef*> subgraphs_of(const NodeDef& node) {
+  return subgraphs_of(node.attributes);
+}
 
 }  // namespace ingot::onnx

@@ -1,5 +1,8 @@
-"""If, Loop and the model's own functions."""
+"""If, Loop, Scan and the model's own functions."""
 
+import numpy as np
+import pytest
+from batching import batches
 from onnx_cases import assert_matches_onnxruntime, compile_model, parse, refused
 
 
@@ -33,6 +36,80 @@ def test_a_check_in_the_branch_not_taken_does_not_fail():
             else_branch = b () => (float r) { r = ReduceSum <keepdims = 0> (x) }>
     }""")
     assert_matches_onnxruntime(model, {"c": False, "n": 2}, {"c": True, "n": 6})
+
+
+@pytest.mark.parametrize("sides", [("then", "else"), ("else", "then")])
+def test_a_branch_that_does_not_fit_its_shapes_fails_only_the_calls_that_take_it(sides):
+    model = parse(f"""(bool[1] c, float[n, 3] x) => (y) <int64[1] axes = {{1}}> {{
+        y = If (c) <
+            {sides[0]}_branch = a () => (r) {{ r = Squeeze (x, axes) }},
+            {sides[1]}_branch = b () => (r) {{ r = Neg (x) }}>
+    }}""")
+    executable = compile_model(model)
+    x = np.ones((2, 3), np.float32)
+    bad = np.array([sides[0] == "then"])
+    np.testing.assert_array_equal(executable.run({"c": ~bad, "x": x})["y"], -x)
+    with refused("invalid_argument", "Squeeze 'r': axis 1 has size 3"):
+        executable.run({"c": bad, "x": x})
+
+
+def test_an_unknown_attribute_is_an_error_even_in_a_branch():
+    model = parse("""(bool c, float x) => (y) {
+        y = If (c) <then_branch = a () => (r) { r = Neg <k = 1> (x) }, else_branch = b () => (x) {}>
+    }""")
+    with refused("invalid_argument", "If 'y': Neg 'r': unexpected attribute 'k'"):
+        compile_model(model)
+
+
+SQUEEZE_IF_ONE = """
+    one = Constant <value_ints = [1]> ()
+    width = Shape <start = 1, end = 2> (x)
+    c = Equal (width, one)
+    s = If (c) <then_branch = a () => (r) { r = Squeeze (x, one) },
+                else_branch = b () => (r) { r = Identity (x) }>
+"""
+
+
+def after_squeeze(nodes, in_function=False):
+    """`nodes` make y from s, which is x without its axis 1 if that has size 1."""
+    function = f'<domain: "local", opset_import: ["": 21]> F (x) => (s) {{ {SQUEEZE_IF_ONE} }}'
+    first = "s = local.F (x)" if in_function else SQUEEZE_IF_ONE
+    text = f"(float[n, k, 2] x) => (y) {{ {first} {nodes} }}"
+    return compile_model(parse(text, functions=function))
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+def test_later_nodes_decide_between_ranks(in_function):
+    executable = after_squeeze("t = Neg (s) y = Transpose <perm = [1, 0]> (t)", in_function)
+    x = np.arange(12, dtype=np.float32).reshape(3, 2, 2)
+    np.testing.assert_array_equal(executable.run({"x": x[:, :1]})["y"], -x[:, 0].T)
+    with refused("invalid_argument", "takes the 'else' branch, which does not fit its shapes"):
+        executable.run({"x": x})
+
+
+def test_later_nodes_bring_both_branches_to_one_rank():
+    executable = after_squeeze("""t = Softmax <axis = 1> (s) u = Neg (x) v = Flatten (t)
+                                  w = Flatten (u) y = Add (v, w)""")
+    for k in [1, 3]:
+        x = np.random.default_rng(k).normal(size=(2, k, 2)).astype(np.float32)
+        powers = np.exp(x[:, 0] if k == 1 else x)
+        expected = (powers / powers.sum(1, keepdims=True)).reshape(2, -1) - x.reshape(2, -1)
+        np.testing.assert_allclose(executable.run({"x": x})["y"], expected, atol=1e-6)
+
+
+def test_an_output_whose_rank_depends_on_the_branch_is_refused():
+    with refused("unsupported", "If 's': the branches give results of different ranks"):
+        after_squeeze("y = Neg (s)")
+
+
+def test_strings_through_an_if():
+    model = parse("""(bool c) => (y) {
+        y = If (c) <then_branch = a () => (r) { r = Constant <value = string[2] {"a", "b"}> () },
+                    else_branch = b () => (r) { r = Constant <value = string[2] {"c", "a"}> () }>
+    }""")
+    executable = compile_model(model)
+    for c, expected in [(True, ["a", "b"]), (False, ["c", "a"])]:
+        assert list(executable.run({"c": np.array(c)})["y"]) == expected
 
 
 def test_loop_with_a_growing_value_and_scan_outputs():
@@ -98,6 +175,65 @@ def test_nested_loops_with_an_if_and_non_zero():
     assert_matches_onnxruntime(model, *({"count": c, "n": n} for c in [0, 2, 5] for n in [1, 6]))
 
 
+SCAN = """(float[n, 2] start, float[n, t, 2] x, float[t] w)
+        => (float[n, 2] last, float[n, t, 2] sums, float[t] weights) {
+    last, sums, weights = Scan (start, x, w) <num_scan_inputs = 2, scan_input_axes = [-2, 0],
+        scan_input_directions = [1, 0], scan_output_axes = [1, 0], scan_output_directions = [0, 1],
+        body = b (float[n, 2] sum, float[n, 2] row, float weight)
+              => (float[n, 2] next, float[n, 2] shown, float negated) {
+            scaled = Mul (row, weight)
+            next = Add (sum, scaled)
+            shown = Tanh (next)
+            negated = Neg (weight)
+        }>
+}"""
+
+
+def test_scan_with_axes_and_directions():
+    assert_matches_onnxruntime(parse(SCAN), {"n": 1, "t": 1}, {"n": 3, "t": 40})
+
+
+def test_scan_without_iterations():
+    start = np.ones((3, 2), np.float32)
+    inputs = {"start": start, "x": np.ones((3, 0, 2), np.float32), "w": np.ones(0, np.float32)}
+    outputs = compile_model(parse(SCAN)).run(inputs)
+    np.testing.assert_array_equal(outputs["last"], start)
+    assert (outputs["sums"].shape, outputs["weights"].shape) == ((3, 0, 2), (0,))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scan_can_be_batched_unless_it_runs_along_the_batch(axis):
+    model = parse(
+        f"""(float[n, t] x) => (y) {{
+        first = ReduceMax <axes = [{axis}], keepdims = 0> (x)
+        last, y = Scan (first, x) <num_scan_inputs = 1, scan_input_axes = [{axis}],
+            scan_output_axes = [{axis}], body = b (sum, row) => (next, next) {{
+                next = Add (sum, row)
+            }}>
+    }}""",
+        opset=11,
+    )
+    assert batches(compile_model(model)) == (axis == 1)
+
+
+@pytest.mark.parametrize("lengths", ["lengths", '""'])
+def test_scan_of_opset_8(lengths):
+    model = parse(
+        f"""(int64[n] lengths, float[n, 2] start, float[n, t, 2] x)
+            => (float[n, 2] last, float[n, t, 2] sums) {{
+        last, sums = Scan ({lengths}, start, x, x) <num_scan_inputs = 2, directions = [0, 1],
+            body = b (float[2] sum, float[2] u, float[2] v) => (float[2] next, float[2] shown) {{
+                next = Add (sum, u)
+                shown = Mul (next, v)
+            }}>
+    }}""",
+        opset=8,
+    )
+    assert_matches_onnxruntime(
+        model, {"n": 1, "t": 1, "lengths": [1]}, {"n": 3, "t": 4, "lengths": [2, 4, 1]}
+    )
+
+
 FUNCTIONS = """
     <domain: "local", opset_import: ["": 21]>
     Leak <slope: float = 0.5> (x, low) => (y) {
@@ -138,3 +274,45 @@ def test_a_body_with_the_wrong_inputs_is_refused():
     }""")
     with refused("invalid_argument", "Loop 'y': the body has 2 inputs"):
         compile_model(model)
+
+
+def test_a_graph_that_is_passed_to_a_function_sees_the_names_of_the_caller():
+    functions = """
+        <domain: "local", opset_import: ["": 21]>
+        Unless <otherwise> (c, x) => (y) {
+            z = Neg (x)
+            y = If (c) <then_branch = a () => (z) {}, else_branch: graph = @otherwise>
+        }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Relay <graph_to_use> (c, x) => (y) {
+            z = Abs (x)
+            y = local.Unless <otherwise: graph = @graph_to_use> (c, z)
+        }
+    """
+    text = """(bool c, float x) => (y) {
+        z = Add (x, x)
+        y = local.Relay <graph_to_use = g () => (r) { r = Mul (z, x) }> (c, x)
+    }"""
+    executable = compile_model(parse(text, functions=functions))
+    for c, expected in [(True, -3), (False, 18)]:
+        assert executable.run({"c": np.array(c), "x": np.array(3, np.float32)})["y"] == expected
+
+
+def test_overloads_and_a_function_with_the_name_of_an_operator():
+    functions = """
+        <domain: "local", overload: "up", opset_import: ["": 21]> F (x) => (y) { y = Ceil (x) }
+        <domain: "local", overload: "down", opset_import: ["": 21]> F (x) => (y) { y = Floor (x) }
+        <domain: "", opset_import: ["": 21]> Relu (x) => (y) { y = Neg (x) }
+    """
+    text = "(float x) => (a, b, c) { a = local.F:up (x) b = local.F:down (x) c = Relu (x) }"
+    outputs = compile_model(parse(text, functions=functions)).run({"x": np.array(1.5, np.float32)})
+    assert list(outputs.values()) == [2, 1, -1.5]
+
+
+def test_an_old_opset_serves_the_operators_that_have_not_changed_since():
+    model = parse("(float[2] x) => (y) { t = Relu (x) y = Softsign (t) }", opset=6, ml_opset=99)
+    y = compile_model(model).run({"x": np.array([-1, 3], np.float32)})["y"]
+    np.testing.assert_array_equal(y, [0, 0.75])
+    for node, opset in [("Relu (x)", 5), ("Add (x, x)", 6)]:
+        with refused("unsupported", f"the model uses opset {opset} of ai.onnx"):
+            compile_model(parse(f"(float[2] x) => (y) {{ y = {node} }}", opset=opset))
