@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/ops/recurrence.h"
+
 namespace ingot::onnx {
 namespace {
 
@@ -57,6 +59,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {kMicrosoft, "Fused layers", microsoft_fused_operators},
     {kMicrosoft, "Quantised layers", microsoft_quantized_operators},
     {kMicrosoft, "Quantised products", microsoft_quantized_products_operators},
+    {kMicrosoft, "Quantised recurrent layers", microsoft_recurrent_operators},
 });
 
 }  // namespace
