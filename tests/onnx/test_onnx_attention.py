@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import scipy.special
-from onnx.reference import ReferenceEvaluator
-
 from batching import batches
+from onnx.reference import ReferenceEvaluator
 from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, parse, refused
+
 from programs import random_inputs
 
 
@@ -94,7 +94,10 @@ def test_attention_with_free_heads_in_float64():
         ("RotaryEmbedding <rotary_embedding_dim = 16> (h, x, x)", "a head has only 8"),
         ("TensorScatter <axis = 0> (h, h)", "cannot be 0"),
         ("SwiGLU(h, x)", "expected the shape"),
-        ("LinearAttention <q_num_heads = 2, kv_num_heads = 2> (x, x, x)", "needs the input 'decay'"),
+        (
+            "LinearAttention <q_num_heads = 2, kv_num_heads = 2> (x, x, x)",
+            "needs the input 'decay'",
+        ),
         ("CausalConvWithState <dilation = 0> (x, x)", "must be positive"),
     ],
 )
@@ -187,8 +190,15 @@ def test_onnxruntimes_normalisations_in_an_old_opset():
     assert_matches_onnxruntime(model, {"n": 2}, {"n": 5})
 
 
+SHIFTED = """peak = ReduceMax <axes = [{0}]> (x)  d = Sub(x, peak)  e = Exp(d)
+    sum = ReduceSum <axes = [{1}]> (e)  """
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = LogSoftmax <axis = {0}> (x)", SHIFTED + "l = Log(sum)  y = Sub(d, l)"]
+)
 @pytest.mark.parametrize("axis", [0, 1])
-def test_log_softmax_keeps_small_logarithms(axis):
+def test_log_softmax_keeps_small_logarithms(axis, nodes):
     x = np.full((5, 37), -25, np.float32)
     x[:, 36] = 0
     x[1, :3] = 0
@@ -197,9 +207,22 @@ def test_log_softmax_keeps_small_logarithms(axis):
     x[4] = np.linspace(-3, 3, 37)
     shifted = x.astype(np.float64) - x.max(axis=1, keepdims=True)
     expected = shifted - np.log1p(np.exp(np.sort(shifted)[:, :-1]).sum(axis=1, keepdims=True))
-    executable = compile_model(parse(f"(float[m,n] x) => (y) {{ y = LogSoftmax <axis={axis}> (x) }}"))
+    opset = 13 if "LogSoftmax" in nodes else 12
+    executable = compile_model(
+        parse(f"(float[m,n] x) => (y) {{ {nodes.format(axis, axis)} }}", opset=opset)
+    )
     y = executable.run({"x": np.moveaxis(x, 1, axis).copy()})["y"]
     assert_same(np.moveaxis(y, axis, 1), expected.astype(np.float32), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("axes", "last", "raised"),
+    [((1, 1), "Div(e, sum)", True), ((0, 1), "Div(e, sum)", False), ((1, 1), "Div(d, sum)", False)],
+)
+def test_only_a_true_softmax_becomes_one_kernel(axes, last, raised):
+    model = parse(f"(float[n,n] x) => (float[n,n] y) {{ {SHIFTED.format(*axes)} y = {last} }}", 12)
+    executable = assert_matches_reference(model, {"n": 19}, {"n": 1})
+    assert (len(executable.report()["kernels"]) == 1) == raised
 
 
 def test_gelu_of_negative_numbers_does_not_cancel_to_noise():
