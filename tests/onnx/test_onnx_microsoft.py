@@ -6,9 +6,9 @@ Those that it has only for GPUs are compared with its run of the same in other o
 import numpy as np
 import onnxruntime
 import pytest
-
 from batching import batches
 from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, parse, refused
+
 from programs import random_inputs
 
 
@@ -168,7 +168,8 @@ def test_group_query_attention_packed_with_positions_bias_and_sinks(stage):
             (all, "", "", pk, pv, last, total, cos, sin, at, bias, sinks) }}"""
     )
     runs = [
-        step | {"t": step["total"], "at": 8 - np.arange(step["b"] * step["s"]).reshape(step["b"], -1)}
+        step
+        | {"t": step["total"], "at": 8 - np.arange(step["b"] * step["s"]).reshape(step["b"], -1)}
         for step in [STEPS[0] | {"last": [3, 3]}, STEPS[1] | {"last": [4, 4]}, STEPS[2]]
     ]
     assert_matches_onnxruntime(model, *runs)
@@ -214,6 +215,25 @@ def test_group_query_attention_batches_and_checks_its_lengths():
         inputs = random_inputs(model, {"b": 1, "s": 1, "p": 2, "t": 0}) | {"mask": np.int32([mask])}
         with refused("invalid_argument", "GroupQueryAttention"):
             executable.run(inputs)
+
+
+def test_float16_follows_float32():
+    text = f"""({GROUPED}, float[64,48] w, float[64] gamma, int64[1] start)
+        => (y1, keys, values, y2, present, y3, y4, y5, y6) {{
+    y1, keys, values = ms.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+        (q, k, v, pk, pv, last, total, cos, sin)
+    y2, present = ms.Attention <num_heads = 2, unidirectional = 1, scale = 0.01> (q, w)
+    y3 = ms.MultiHeadAttention <num_heads = 2> (k, k, v, "", last)
+    y4 = ms.SkipLayerNormalization(q, q, gamma, gamma, gamma)
+    y5 = ms.RotaryEmbedding(q, start, cos, sin)
+    y6 = ms.FastGelu(q, gamma) }}"""
+    narrow = microsoft(text.replace("float[", "float16["))
+    inputs = random_inputs(narrow, STEPS[2])
+    inputs |= {"last": np.int32([7]), "total": np.array(8, np.int32), "start": np.array([2])}
+    wide = {name: np.float32(x) if x.dtype == np.float16 else x for name, x in inputs.items()}
+    expected = onnxruntime.InferenceSession(microsoft(text).SerializeToString()).run(None, wide)
+    for actual, wanted in zip(compile_model(narrow).run(inputs).values(), expected, strict=True):
+        assert_same(actual, np.float16(wanted), rtol=2e-3, atol=3e-3)
 
 
 def test_rotary_embedding():
