@@ -292,7 +292,7 @@ def test_activations_products_and_aliases():
         y2 = ms.BiasGelu(x, bias)
         y3 = ms.FastGelu(x, bias)
         y4 = ms.QuickGelu(x)
-        y5 = ms.FusedGemm <transB = 1, activation = "LeakyRelu", activation_alpha = 0.3> (x, w, bias)
+        y5 = ms.FusedGemm <transB = 1, activation = "Elu", activation_alpha = 0.3> (x, w, bias)
         y6 = ms.FusedGemm <activation = "HardSigmoid", activation_alpha = 0.3,
             activation_beta = 0.4> (x, w)
         y7 = ms.FusedMatMul <transBatchA = 1, transA = 1, transBatchB = 1, transB = 1, alpha = 0.5>

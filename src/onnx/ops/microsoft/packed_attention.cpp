@@ -13,7 +13,7 @@ namespace {
 /// With three and two more, the rest are running sums for packed sequences, which add nothing.
 Expr keys_within(Expr bounds, Expr scores) {
   const Dim& batch = scores.extent(0);
-  const Dim count = bounds.extent(0);
+  const Dim& count = bounds.extent(0);
   const Expr key = scores.positions(3);
   if (count == batch) return key < bounds.placed_at(0, 4);
   bounds.builder().require(
