@@ -2,7 +2,7 @@
 
 from ingot import _log
 from ingot._builder import Builder
-from ingot._compile import compile, load
+from ingot._compile import compile, convert, load
 from ingot._context import BoundModel, model_of
 from ingot._decorators import (
     ConstantPadder,
@@ -56,6 +56,7 @@ __all__ = [
     "batch",
     "compile",
     "context",
+    "convert",
     "fill_optionals",
     "first_value",
     "group_by_keys",

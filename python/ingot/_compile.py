@@ -1,17 +1,26 @@
-"""`compile` and `load`: turns Python's many ways to spell an argument into the engine's one."""
+"""`compile`, `convert` and `load`: turns an argument's many spellings into the engine's one."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ingot import _native
-from ingot._errors import InvalidArgument
+from ingot._convert.formats import format_of
+from ingot._errors import Error, InvalidArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+    from onnx import ModelProto
+
+_ONNX = "a path, ONNX bytes or an onnx.ModelProto"
+_FRAMEWORKS = "PyTorch, TensorFlow, Keras or XGBoost"
+# A converted model has these already.
+_APPLIED: dict[str, Any] = {"dims": {}, "shapes": {}}
 
 
 @runtime_checkable
@@ -20,8 +29,9 @@ class _ModelProto(Protocol):
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
+    model: object,
     *,
+    example_inputs: object = None,
     target: str | Sequence[str] = "host",
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -29,24 +39,64 @@ def compile(
     options: Mapping[str, bool | int | str] | None = None,
     cache: bool | str | os.PathLike[str] = True,
     threads: int | None = None,
+    allow_code: bool = False,
+    verify: bool = True,
 ) -> _native.Executable:
-    """Compiles an ONNX model to native code, or takes it from the cache.
+    """Compiles a model to native code, or takes it from the cache.
 
     Args:
-        model: A path, ONNX bytes or an `onnx.ModelProto`.
+        model: A path, ONNX bytes or an `onnx.ModelProto`; or a model of PyTorch, TensorFlow,
+            Keras or XGBoost, as an object or a path, which is converted first.
+        example_inputs: What to convert such a model with: a tensor, a tuple of arguments, or a
+            dict of them by name.
         target: The processor to compile for, or several, of which the best that can run does.
         dims: Fixes free dimensions, by name.
-        shapes: Gives inputs their shapes; -1 leaves an axis as the model declares it.
+        shapes: Gives inputs their shapes; -1 leaves an axis as the model declares it, and free if
+            it declares nothing.
         constants: Turns inputs into constants.
         options: Switches of the compiler, such as `{"fuse": False}`.
         cache: True for `INGOT_CACHE_DIR` or else the XDG cache folder, False, or a folder.
         threads: The most that one call uses; None for all.
+        allow_code: Whether to load a file that can run code as it loads, such as a pickle.
+        verify: Whether to compare a converted model with its own framework.
     """
-    return _native.compile(
-        _model(model),
-        constants=dict(_items("constants", constants)),
-        **_compile_arguments(target, dims, shapes, options, cache, threads),
-    )
+    arguments = _compile_arguments(target, dims, shapes, options, cache, threads)
+    arguments["constants"] = dict(_items("constants", constants))
+    _check_flags(allow_code=allow_code, verify=verify)
+    if _is_onnx(model):
+        _refuse_example(example_inputs)
+        return _native.compile(_model(model), **arguments)
+    with _converted(model, example_inputs, arguments, allow_code, verify) as (onnx, checked):
+        if checked is not None and arguments["targets"] == ["host"]:
+            return checked
+        return _native.compile(onnx, **arguments | _APPLIED)
+
+
+def convert(
+    model: object,
+    *,
+    example_inputs: object = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    cache: bool | str | os.PathLike[str] = True,
+    allow_code: bool = False,
+    verify: bool = True,
+) -> ModelProto:
+    """Converts a model of PyTorch, TensorFlow, Keras or XGBoost to the ONNX that `compile` would.
+
+    The arguments are `compile`'s. Verifying compiles the result, through the cache. Save one of
+    over 2 GB with `onnx.save(result, path, save_as_external_data=True)`.
+    """
+    arguments = _compile_arguments("host", dims, shapes, None, cache, None) | {"constants": {}}
+    _check_flags(allow_code=allow_code, verify=verify)
+    if _is_onnx(model):
+        if isinstance(model, str | os.PathLike) and not Path(model).exists():
+            raise Error(f"there is no file or folder '{os.fsdecode(model)}'", "not_found")
+        raise InvalidArgument(f"model: expected one of {_FRAMEWORKS}. ONNX needs no conversion")
+    with _converted(model, example_inputs, arguments, allow_code, verify) as (result, _):
+        import onnx
+
+        return onnx.load(result) if isinstance(result, str) else onnx.load_from_string(result)
 
 
 def load(
@@ -81,6 +131,53 @@ def _compile_arguments(
     }
 
 
+def _is_onnx(model: object) -> bool:
+    """Or else a file of no known kind, which the compiler has the words for."""
+    if isinstance(model, str | os.PathLike):
+        return format_of(_path("model", model)) is None
+    return isinstance(model, bytes | bytearray | memoryview | _ModelProto)
+
+
+@contextlib.contextmanager
+def _converted(
+    model: object, example: object, arguments: dict[str, Any], allow_code: bool, verify: bool
+) -> Iterator[tuple[bytes | str, _native.Executable | None]]:
+    """The ONNX model, as bytes or a temporary path, and its executable if it was verified."""
+    import tempfile
+
+    from ingot._convert import loading
+    from ingot._convert.source import Request
+
+    def compile_for_host(onnx: bytes | str) -> _native.Executable:
+        return _native.compile(onnx, **arguments | _APPLIED | {"targets": ["host"]})
+
+    with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
+        given = (arguments[name] for name in ("dims", "shapes", "constants"))
+        request = Request(example, *given, allow_code=allow_code, folder=Path(folder))
+        if isinstance(model, str | os.PathLike):
+            source = loading.open_file(Path(_path("model", model)), request)
+        elif (source := loading.open_object(model, request)) is None:
+            raise _wrong("model", f"{_ONNX}, or a model of {_FRAMEWORKS}", model)
+
+        from ingot._convert import pipeline
+
+        yield pipeline.convert(source, request, compile_for_host if verify else None)
+
+
+def _refuse_example(example: object) -> None:
+    if example is not None:
+        raise InvalidArgument(
+            f"example_inputs: only a model of {_FRAMEWORKS} takes them. Fix an ONNX model's sizes "
+            "with `dims` or `shapes`"
+        )
+
+
+def _check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise _wrong(name, "True or False", value)
+
+
 def _wrong(place: str, expected: str, value: object) -> InvalidArgument:
     got = repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
     return InvalidArgument(f"{place}: expected {expected}, got {got}")
@@ -100,7 +197,7 @@ def _model(model: object) -> str | bytes:
         return bytes(model)
     if isinstance(model, _ModelProto):
         return model.SerializeToString()
-    raise _wrong("model", "a path, ONNX bytes or an onnx.ModelProto", model)
+    raise _wrong("model", _ONNX, model)
 
 
 def _targets(target: object) -> list[str]:

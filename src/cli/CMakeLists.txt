@@ -2,7 +2,8 @@ find_package(CLI11 REQUIRED)
 
 # What `ingot` and `ingot-serve` share.
 add_library(ingot_cli_flags STATIC
-  compile_flags.cpp flag_values.cpp interpreter.cpp model_file.cpp printable.cpp program.cpp)
+  compile_flags.cpp conversion.cpp flag_values.cpp interpreter.cpp model_file.cpp printable.cpp
+  program.cpp)
 ingot_export_headers(ingot_cli_flags cli)
 target_link_libraries(ingot_cli_flags PUBLIC ingot CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)
 

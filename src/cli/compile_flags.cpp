@@ -2,7 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <optional>
 
+#include "cli/conversion.h"
 #include "cli/flag_values.h"
 #include "cli/model_file.h"
 #include "core/fail.h"
@@ -63,11 +65,68 @@ void CompileFlags::add_to(CLI::App& app) {
   app.add_option("--threads", settings_.load.threads, "Use at most N threads")
       ->type_name("N")
       ->check(CLI::Range(1, INT32_MAX).description(""));
+  if (app.get_option_no_throw("MODEL") != nullptr) add_conversion_to(app);
+}
+
+void CompileFlags::add_conversion_to(CLI::App& app) {
+  commands_.push_back(&app);
+  // A shell completes a SavedModel's folder with a slash, which would leave it without a name.
+  app.get_option("MODEL")->transform([](std::string path) {
+    std::error_code ignored;
+    while (path.size() > 1 && path.ends_with('/') && fs::is_directory(path, ignored)) {
+      path.pop_back();
+    }
+    return path;
+  });
+  app.add_flag_callback(
+      "--allow-code",
+      [this] {
+        allow_code_ = true;
+        conversion_flag_ = "--allow-code";
+      },
+      "Load a file that can run code as it loads, such as a pickle");
+  app.add_flag_callback(
+      "--no-verify",
+      [this] {
+        verify_ = false;
+        conversion_flag_ = "--no-verify";
+      },
+      "Do not compare a converted model with its own framework");
 }
 
 void CompileFlags::add_target_to(CLI::App& app) {
   add_repeated(app, "--target", "NAME", "Compile for this processor (default: host); may repeat")
       ->each([this](const std::string& target) { targets_.push_back(target); });
+  app.add_option("--input")
+      ->description("An example to convert another framework's model with")
+      ->type_name("NAME=FILE.npy")
+      ->expected(1, -1)
+      ->allow_extra_args()
+      ->take_all()
+      ->each([this](const std::string& text) {
+        if (text.find('=') == std::string::npos) {
+          throw CLI::ValidationError(fmt::format("expected NAME=FILE.npy, got '{}'", text));
+        }
+        conversion_flag_ = "--input";
+      });
+}
+
+void CompileFlags::refuse_conversion_flags(const fs::path& model) const {
+  // Of a missing file, there is something better to say.
+  if (std::error_code ignored; conversion_flag_.empty() || !fs::exists(model, ignored)) return;
+  throw CLI::ValidationError(
+      conversion_flag_,
+      fmt::format("this flag is for a model of PyTorch, TensorFlow, Keras or XGBoost, and '{}' is "
+                  "none",
+                  model.string()));
+}
+
+std::vector<std::string> CompileFlags::example() const {
+  for (const CLI::App* command : commands_) {
+    const CLI::Option* inputs = command->get_option_no_throw("--input");
+    if (command->parsed() && inputs != nullptr) return inputs->results();
+  }
+  return {};
 }
 
 Executable CompileFlags::open(const fs::path& model, bool allow_foreign,
@@ -78,6 +137,7 @@ Executable CompileFlags::open(const fs::path& model, bool allow_foreign,
         compile_flag_,
         fmt::format("'{}' is already compiled, and this flag needs an ONNX model", model.string()));
   }
+  refuse_conversion_flags(model);
   return load(model, {.threads = threads(), .allow_foreign = allow_foreign});
 }
 
@@ -88,13 +148,24 @@ Executable CompileFlags::compile(const fs::path& model) const {
   }
   CompileOptions options = options_;
   if (!targets_.empty()) options.targets = targets_;
+  std::optional<Conversion> conversion;
+  if (needs_conversion(model)) {
+    conversion.emplace(
+        model,
+        ConversionSettings{.example = example(), .allow_code = allow_code_, .verify = verify_},
+        options, settings_);
+    options.dims.clear();
+    options.shapes.clear();
+  } else {
+    refuse_conversion_flags(model);
+  }
   CompileSettings settings = settings_;
   ProgressBar bar;
   settings.progress = [&](std::string_view stage, double fraction) {
     if (interruption_) interruption_();
     bar.show(stage, fraction);
   };
-  return ingot::compile(model, options, settings);
+  return ingot::compile(conversion ? conversion->onnx() : model, options, settings);
 }
 
 }  // namespace ingot::cli

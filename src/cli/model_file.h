@@ -8,4 +8,7 @@ namespace ingot::cli {
 /// else by its first bytes.
 bool is_executable(const std::filesystem::path& path);
 
+/// Whether it is another framework's file or folder, by its contents.
+bool needs_conversion(const std::filesystem::path& path);
+
 }  // namespace ingot::cli

@@ -25,7 +25,7 @@ def test_dims_shapes_and_constants_shape_the_signature():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"model": 3}, "model: expected a path, ONNX bytes or an onnx.ModelProto, got 3"),
+        ({"model": 3}, "model: expected a path, ONNX bytes or an onnx.ModelProto, or a model of"),
         ({"model": "a\0b"}, "model: expected a path"),
         ({"model": b"garbage"}, "not an ONNX model"),
         ({"dims": {"batch": 1.5}}, r"dims\['batch'\]: expected an integer, got 1.5"),

@@ -1,0 +1,221 @@
+"""TensorFlow's functions, SavedModels and frozen graphs, through tf2onnx."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+import tensorflow as tf
+import tf2onnx
+from tensorflow.core.protobuf import saved_model_pb2
+
+from ingot._convert import onnx_model, screening, tf2onnx_model
+from ingot._convert.source import (
+    Arrays,
+    Export,
+    FreeAxes,
+    Input,
+    Source,
+    by_name,
+    distinct,
+    quoted,
+)
+from ingot._errors import InvalidArgument
+
+
+def open_object(model: Any, example: object) -> Source | None:
+    """A loaded SavedModel, a concrete function, a tf.function or a callable tf.Module."""
+    if getattr(model, "signatures", None):
+        return _of_concrete(_signature(model), example, model)
+    if isinstance(model, tf.types.experimental.ConcreteFunction):
+        return _of_concrete(model, example, model)
+    if not callable(model):
+        return None
+    function = model if hasattr(model, "get_concrete_function") else model.__call__
+    if getattr(function, "input_signature", None) is not None:
+        return _of_concrete(function.get_concrete_function(), example, model)
+    names = list(inspect.signature(function).parameters)
+    inputs = undeclared_inputs(by_name(example, names))
+    return Function(lambda tensors: function(**tensors), inputs)
+
+
+def open_saved_model(folder: Path, example: object, allow_code: bool) -> Source:
+    if not allow_code:
+        saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+        for meta_graph in saved.meta_graphs:
+            screening.screen_tensorflow(folder, _operators(meta_graph.graph_def))
+    with tf2onnx_model.quiet():
+        # TensorFlow would take a relative path such as `gs://x` for an address.
+        loaded = tf.saved_model.load(str(folder.absolute()))
+    return _of_concrete(_signature(loaded), example, loaded)
+
+
+def open_frozen_graph(path: Path, example: object, allow_code: bool) -> Source:
+    """Its inputs are its placeholders, and its outputs whatever nothing reads."""
+    definition = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    if not allow_code:
+        screening.screen_tensorflow(path, _operators(definition))
+    if {"Variable", "VariableV2", "VarHandleOp"} & set(_operators(definition)):
+        raise InvalidArgument(
+            f"'{path}' is a graph with variables, whose values it lacks. Give a frozen graph, or "
+            "a SavedModel's folder"
+        )
+    whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
+    read = {name.lstrip("^").partition(":")[0] for node in definition.node for name in node.input}
+    nodes = [whole.graph.get_operation_by_name(node.name) for node in definition.node]
+    inputs = {n.name: n.outputs[0] for n in nodes if n.type == "Placeholder" and n.name in read}
+    outputs = {
+        tensor.name.removesuffix(":0"): tensor
+        for node in nodes
+        if node.name not in read and node.inputs
+        for tensor in node.outputs
+    }
+    function = whole.prune(list(inputs.values()), outputs)
+    return Function(lambda tensors: function(*tensors.values()), declared_inputs(inputs, example))
+
+
+def declared_inputs(specs: Mapping[str, Any], example: object) -> list[Input]:
+    """Each of `specs` has a dtype and a shape, as TensorFlow or Keras writes them."""
+    given = by_name(example, list(specs))
+    inputs = []
+    for name, spec in specs.items():
+        shape = tf.TensorShape(spec.shape)
+        dtype = np.dtype(tf.as_dtype(spec.dtype).as_numpy_dtype)
+        sizes = None if shape.rank is None else tuple(shape.as_list())
+        inputs.append(Input(name, dtype, sizes, np.asarray(given[name]) if name in given else None))
+    return inputs
+
+
+def undeclared_inputs(example: Mapping[str, Any]) -> list[Input]:
+    if not example:
+        raise InvalidArgument(
+            "the model does not say what its inputs are. Give an example with `example_inputs` or "
+            "--input NAME=FILE.npy"
+        )
+    arrays = {name: np.asarray(value) for name, value in example.items()}
+    return [Input(name, array.dtype, example=array) for name, array in arrays.items()]
+
+
+class Function(Source):
+    """`call` takes a dict of tensors, in the order of `inputs`, and returns any nest of them."""
+
+    framework = "TensorFlow"
+
+    def __init__(
+        self,
+        call: Callable[[dict[str, Any]], Any],
+        inputs: list[Input],
+        output_names: Sequence[str] = (),
+    ) -> None:
+        self.inputs = inputs
+        self._call = call
+        self._output_names = output_names
+
+    def evaluating(self) -> contextlib.AbstractContextManager[object]:
+        return tf2onnx_model.quiet()
+
+    def run(self, inputs: Arrays) -> Arrays:
+        results = self._results([tf.constant(inputs[spec.name]) for spec in self.inputs])
+        return {name: np.asarray(tensor) for name, tensor in results.items()}
+
+    def export(self, example: Arrays, free: FreeAxes) -> Export:
+        signature = []
+        for position, spec in enumerate(self.inputs):
+            sizes = enumerate(example[spec.name].shape)
+            shape = [None if axis in free.get(spec.name, ()) else size for axis, size in sizes]
+            # TensorFlow does not take every name.
+            signature.append(tf.TensorSpec(shape, spec.dtype, f"ingot_input_{position}"))
+        outputs: dict[str, str] = {}
+
+        @tf.function  # type: ignore[untyped-decorator]
+        def traced(*tensors: Any) -> dict[str, Any]:
+            results = self._results(tensors)
+            outputs.update((name, f"ingot_output_{i}") for i, name in enumerate(results))
+            return {outputs[name]: tensor for name, tensor in results.items()}
+
+        model = _translate(traced, signature)
+        inputs = {spec.name: own.name for spec, own in zip(self.inputs, signature, strict=True)}
+        tf2onnx_model.canonicalise(model, inputs, outputs)
+        return Export(model)
+
+    def _results(self, tensors: Sequence[Any]) -> dict[str, Any]:
+        inputs = [spec.name for spec in self.inputs]
+        result = self._call(dict(zip(inputs, tensors, strict=True)))
+        named = list(_named(result, ""))
+        names = [name for name, _ in named]
+        if not isinstance(result, Mapping) and len(self._output_names) == len(named):
+            names = list(self._output_names)
+        return dict(zip(distinct(names, inputs), (tensor for _, tensor in named), strict=True))
+
+
+def _named(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        # A signature's dict has no order of its own.
+        for key in sorted(value):
+            yield from _named(value[key], f"{name}_{key}" if name else str(key))
+    elif isinstance(value, tuple | list):
+        for position, item in enumerate(value):
+            yield from _named(item, f"{name or 'output'}_{position}")
+    elif value is not None:
+        yield name or "output", value
+
+
+def _translate(function: Any, signature: Sequence[Any]) -> onnx.ModelProto:
+    variables = function.get_concrete_function(*signature).variables
+    size = sum((each.shape.num_elements() or 0) * each.dtype.size for each in variables)
+    is_large = size > onnx_model.LARGEST_WEIGHTS
+    # For a large model, tf2onnx 1.17 calls a function that NumPy 2 has dropped.
+    with mock.patch.dict(vars(np), product=np.prod) if is_large else contextlib.nullcontext():
+        model: onnx.ModelProto
+        model, storage = tf2onnx.convert.from_function(
+            function, signature, opset=tf2onnx_model.OPSET, large_model=is_large
+        )
+    for graph in onnx_model.graphs_of(model.graph):
+        for tensor in graph.initializer:
+            if tensor.external_data:
+                tensor.raw_data = storage.name_to_tensor_data[tensor.external_data[0].value]
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+    return model
+
+
+def _signature(loaded: Any) -> Any:
+    names = [name for name in loaded.signatures if not name.startswith("_")]
+    if "serving_default" in names:
+        return loaded.signatures["serving_default"]
+    if len(names) == 1:
+        return loaded.signatures[names[0]]
+    raise InvalidArgument(
+        f"the SavedModel has no signature 'serving_default'. It has {quoted(names)}. Load it with "
+        "tf.saved_model.load, and give `ingot.compile` one of its signatures or functions"
+    )
+
+
+def _of_concrete(function: Any, example: object, owner: object) -> Source:
+    """`owner` has the function's variables, which the function does not keep alive."""
+    structure = function.structured_input_signature
+    leaves = tf.nest.flatten(structure)
+    specs = [leaf for leaf in leaves if isinstance(leaf, tf.TensorSpec)]
+    names = distinct([spec.name or f"input_{i}" for i, spec in enumerate(specs)])
+
+    def call(tensors: dict[str, Any], _owner: object = owner) -> Any:
+        values = iter(tensors.values())
+        filled = [next(values) if isinstance(leaf, tf.TensorSpec) else leaf for leaf in leaves]
+        args, kwargs = tf.nest.pack_sequence_as(structure, filled)
+        return function(*args, **kwargs)
+
+    return Function(call, declared_inputs(dict(zip(names, specs, strict=True)), example))
+
+
+def _operators(definition: Any) -> Iterator[str]:
+    for nodes in (definition.node, *(each.node_def for each in definition.library.function)):
+        for node in nodes:
+            # tf.print is harmless unless it names a file.
+            if node.op != "PrintV2" or node.attr["output_stream"].s.startswith(b"file:"):
+                yield node.op
