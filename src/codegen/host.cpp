@@ -20,6 +20,13 @@ Ptr on_stack(const Exprs& values) {
   return array;
 }
 
+// On the target, where it is the address of that word in a row that starts at null.
+Expr bytes_in_words(std::size_t count) {
+  const Words slot(stack_array(DType::kInt64, 1));
+  slot.set(0, Words(null_pointer()).address(count));
+  return slot.integer(0);
+}
+
 Ptr unless_null(Ptr memory) {
   return_if(memory.is_null());
   return memory;
@@ -89,6 +96,17 @@ Ptr Host::allocate_output(std::size_t index, const Exprs& dims) const {
   return unless_null(call(field(offsetof(ingot_abi_call, allocate_output)),
                           {kPointer, {kPointer, kWord, kPointer}},
                           {record_, Expr(index), on_stack(dims)}));
+}
+
+Expr Host::fresh_seed() const {
+  constexpr std::size_t kService = offsetof(ingot_abi_call, fresh_seed);
+  const Expr record_size = Words(record_).integer(word(offsetof(ingot_abi_call, size)));
+  fail_if(record_size <= bytes_in_words(word(kService)),
+          "the model draws random numbers, for which this runtime is too old. Upgrade it", nullptr,
+          INGOT_UNSUPPORTED);
+  const Ptr seed = stack_array(DType::kUInt32, 1);
+  call(field(kService), {kVoid, {kPointer}}, {seed});
+  return seed.load();
 }
 
 void Host::fail_if(Expr condition, std::string_view format, const std::function<Exprs()>& values,

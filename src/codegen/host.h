@@ -30,6 +30,7 @@ class Host {
   [[nodiscard]] Ptr arena(Expr bytes) const;
   [[nodiscard]] Ptr allocate(Expr bytes) const;
   [[nodiscard]] Ptr allocate_output(std::size_t index, const Exprs& dims) const;
+  [[nodiscard]] Expr fresh_seed() const;  ///< A uint32.
   /// `values` is called only on the way to failing, and fills in each "%d".
   void fail_if(Expr condition, std::string_view format,
                const std::function<Exprs()>& values = nullptr,

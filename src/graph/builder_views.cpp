@@ -85,6 +85,16 @@ Value* Builder::transpose(Value* x, std::span<const int> permutation) {
 
 Value* Builder::slice(Value* x, int axis, const Dim& start, const Dim& count, const Dim& step) {
   check_axis(x, axis);
+  // What is known of one part of a shape stays known, though the rest of it may depend on data.
+  if (x->rank() == 1 && count == 1 && produced_by<Concat>(x) != nullptr) {
+    Dim position = start;
+    for (Value* part : x->producer->inputs) {
+      if (always_at_most(0, position) && always_at_most(position + 1, part->shape[0])) {
+        return slice(part, 0, position, 1);
+      }
+      position = position - part->shape[0];
+    }
+  }
   View map = identity_view(x->rank());
   map.axes[axis] = {axis, start, always_at_most(count, 1) ? 1 : step};
   Dims shape = x->shape;
@@ -237,6 +247,15 @@ Value* Builder::compact(Value* mask) {
   const Dim count = known ? known->front() : symbols_->fresh();
   if (!known) append(ReadDims{}, {total}).symbols = {count};
   return add(Compact{}, {mask}, {DType::kInt64, {count}});
+}
+
+Value* Builder::arg_sort(Value* x, ArgSort sort, const Dim& count) {
+  check_axis(x, 0);
+  Dims shape = x->shape;
+  require({at_most(count, shape.back())}, "cannot pick %d elements from an axis of size %d",
+          {count, shape.back()});
+  shape.back() = not_negative(count);
+  return add(sort, {x}, {DType::kInt64, std::move(shape)});
 }
 
 }  // namespace ingot::graph

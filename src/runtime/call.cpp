@@ -1,8 +1,13 @@
 // ingot_run: checks the caller's tensors, and serves the program as <ingot/abi.h> describes.
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cinttypes>
 #include <cstdlib>
+#include <ctime>
 
 #include "runtime/dtype.h"
 #include "runtime/executable.h"
@@ -89,6 +94,17 @@ ingot_status check_output(const ingot_tensor_spec& spec, const ingot_output& out
   return INGOT_OK;
 }
 
+// Keeps no state, so a forked child never repeats its parent's seeds.
+void draw_seed(std::uint32_t* seed) {
+  if (syscall(SYS_getrandom, seed, sizeof(*seed), GRND_NONBLOCK) == sizeof(*seed)) return;
+  // Early in a boot, or in a sandbox that forbids the call.
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  *seed = static_cast<std::uint32_t>(now.tv_sec) * 1'000'000'000U +
+          static_cast<std::uint32_t>(now.tv_nsec) +
+          static_cast<std::uint32_t>(syscall(SYS_gettid)) * 0x9E3779B9U;
+}
+
 /// The call record, and behind it what the services need.
 class Call : public ingot_abi_call {
  public:
@@ -119,7 +135,8 @@ class Call : public ingot_abi_call {
                 },
             .fail = report_failure,
             .profile = options.profiler != nullptr ? mark : nullptr,
-            .math = apply_math},
+            .math = apply_math,
+            .fresh_seed = draw_seed},
         executable_(executable),
         options_(options),
         workspace_(workspace),
