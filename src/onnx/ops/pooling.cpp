@@ -1,4 +1,5 @@
 // Reductions over sliding windows, and over whole images.
+#include <algorithm>
 #include <array>
 
 #include "core/fail.h"
@@ -13,15 +14,42 @@ Expr pool(Expr x, Fn combine, const Sliding& sliding) {
 }
 
 Sliding slide_pool(Node& node, Expr x) {
-  if (x.rank() > 5) fail(Code::kUnsupported, "more than 3 spatial axes are not supported");
-  return slide(node, x, node.required<Integers>("kernel_shape"), node.flag("ceil_mode"));
+  const auto kernel = node.required<Integers>("kernel_shape");
+  return slide(node, x.extents(2, x.rank()), {kernel.begin(), kernel.end()},
+               node.flag("ceil_mode") ? Fit::kRoundUp : Fit::kRoundDown);
+}
+
+/// Where in all of `x` each of `maxima` first occurs in its window; -1 if that holds only padding.
+Expr positions_of_maxima(Node& node, Expr x, Expr maxima, const Sliding& sliding, bool by_columns) {
+  const Dims image = x.extents(2, x.rank());
+  const Dim planes = x.extent(0) * x.extent(1);
+  const Dim pixels = graph::product(image);
+  const Expr taps = tap_pixels(node, sliding, image);
+  const Expr seen = x.widened().reshape({planes, pixels}).take(1, min(taps, pixels - 1));
+  const Expr wanted = maxima.widened().reshape({planes, 1, taps.extent(1)});
+  const Expr first = select(equal(seen, wanted) | !equal(seen, seen), taps, pixels)
+                         .reduce(Fn::kMin, {1})
+                         .squeeze({1});
+  Expr pixel = first;
+  if (by_columns) {
+    Axes reversed = axis_range(0, x.rank() - 2);
+    std::ranges::reverse(reversed);
+    pixel = node.iota(pixels)
+                .reshape({image.rbegin(), image.rend()})
+                .transpose(reversed)
+                .flatten()
+                .take(0, min(first, pixels - 1));
+  }
+  return select(first < pixels, pixel + first.positions(0) * pixels, -1).reshape(maxima.shape());
 }
 
 Outputs max_pool(Node& node) {
-  if (node.needs_output(1)) fail(Code::kUnsupported, "the output of indices is not supported");
-  node.ignore("storage_order");
   const Expr x = node.ranked_input(0, 3);
-  return pool(x, Fn::kMax, slide_pool(node, x));
+  const Sliding sliding = slide_pool(node, x);
+  const Expr y = pool(x, Fn::kMax, sliding);
+  const bool by_columns = node.flag("storage_order");
+  if (!node.needs_output(1)) return y;
+  return {y, positions_of_maxima(node, x, y, sliding, by_columns)};
 }
 
 /// How many of each window's taps lie in the input, or in the input and its padding.
@@ -86,12 +114,16 @@ Outputs global_max_pool(Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"AveragePool", average_pool},
+    {"AveragePool", average_pool,
+     "With `count_include_pad`, the part of a window that overhangs the padding does not count, as "
+     "in ONNX Runtime and PyTorch. A short input is treated as by `MaxPool`."},
     {"GlobalAveragePool", global_average_pool},
     {"GlobalLpPool", global_lp_pool},
     {"GlobalMaxPool", global_max_pool},
-    {"LpPool", lp_pool},
-    {"MaxPool", max_pool},
+    {"LpPool", lp_pool, "A short input is treated as by `MaxPool`."},
+    {"MaxPool", max_pool,
+     "A padded axis that falls short of the window by less than a stride has one window, as in "
+     "ONNX Runtime. A free axis that is shorter still may fail the call instead of giving none."},
 });
 
 }  // namespace

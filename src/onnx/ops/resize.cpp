@@ -1,14 +1,15 @@
 // Resize and Upsample, one axis after another. Coordinates are float32, as in other runtimes:
+// where one falls exactly between two elements, the precision decides which is nearest.
 #include <array>
 #include <cmath>
 
 #include "core/fail.h"
+#include "onnx/ops/pixels.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
 namespace {
 
-// where one falls exactly between two elements, the precision decides which is nearest.
 struct Method {
   std::string_view mode;
   std::string_view transform = "asymmetric";
@@ -17,6 +18,7 @@ struct Method {
   double cubic_a = 0;
   bool exclude_outside = false;
   double extrapolation = 0;
+  bool antialias = false;
 };
 
 struct ResizedAxis {
@@ -74,9 +76,8 @@ bool repeats_elements(const Method& method) {
 Expr tap_weight(const Method& method, Expr fraction, int tap) {
   const Expr distance = abs(fraction - tap);
   if (method.mode == "linear") return 1 - distance;
-  const double a = method.cubic_a;
-  if (tap == 0 || tap == 1) return (distance * (a + 2) - (a + 3)) * distance * distance + 1;
-  return (((distance - 5) * distance + 8) * distance - 4) * a;
+  return tap == 0 || tap == 1 ? cubic_near(distance, method.cubic_a)
+                              : cubic_far(distance, method.cubic_a);
 }
 
 Expr take_clamped(Expr x, int axis, Expr position) {
@@ -102,28 +103,69 @@ Expr interpolate(const Method& method, Expr x, int axis, Expr coordinate) {
   return method.exclude_outside ? sum / total_weight : sum;
 }
 
+/// Interpolates with a filter that is stretched to cover all the elements under an output.
+Expr smooth(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
+  const int axis = to.axis;
+  const int radius = method.mode == "cubic" ? 2 : 1;
+  const Expr shrink = select((to.scale < 1) & (as_real(node, to.extent) > 0), to.scale, 1);
+  const Dim reach = node.read_extent(ceil(radius / shrink));
+  const Expr tap = (node.iota(2 * reach) - (reach - 1)).cast(DType::kFloat32).placed_at(0, 2);
+  const Expr position = floor(coordinate) + tap;
+  const Expr distance = abs(position - coordinate) * shrink;
+  Expr weight = method.mode == "linear"
+                    ? 1 - distance
+                    : select(distance <= 1, cubic_near(distance, method.cubic_a),
+                             cubic_far(distance, method.cubic_a));
+  Expr counts = distance < radius;
+  if (method.exclude_outside) counts = counts & (position >= 0) & (position < x.extent(axis));
+  weight = select(counts, weight, 0).cast(x.dtype());
+  weight = (weight / weight.sum({0})).placed_at(axis, x.rank() + 1);
+  const Expr terms = select(equal(weight, 0), 0, take_clamped(x, axis, position) * weight);
+  return terms.sum({axis}).squeeze({axis});
+}
+
+Expr sample_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
+  if (method.mode == "nearest") {
+    return take_clamped(x, to.axis, nearest(method, coordinate, to.scale));
+  }
+  const bool may_shrink = !to.whole_scale && graph::known_splat(to.scale.value()).value_or(0) < 1;
+  return method.antialias && may_shrink ? smooth(node, method, x, to, coordinate)
+                                        : interpolate(method, x, to.axis, coordinate);
+}
+
+bool keeps_everything(Expr region) {
+  return graph::known_splat(element(region, 0).value()) == 0.0 &&
+         graph::known_splat(element(region, 1).value()) == 1.0;
+}
+
 Expr resize_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to) {
-  if (to.whole_scale == 1 && !to.region) return x;
+  if (to.whole_scale == 1 && (!to.region || keeps_everything(*to.region))) return x;
   if (to.whole_scale && repeats_elements(method)) return x.repeat(to.axis, *to.whole_scale);
   const Dim& from = x.extent(to.axis);
   const Expr coordinate = source_coordinates(node, method, to, from);
-  const Expr y = method.mode == "nearest"
-                     ? take_clamped(x, to.axis, nearest(method, coordinate, to.scale))
-                     : interpolate(method, x, to.axis, coordinate);
+  const Expr y = sample_axis(node, method, x, to, coordinate);
   if (!to.region) return y;
   const Expr outside = (coordinate < 0) | (coordinate > from - 1);
   return select(outside.placed_at(to.axis, x.rank()), method.extrapolation, y);
 }
 
+/// The nearest number of an integer dtype, or of bool.
+Expr rounded_to(DType dtype, Expr y) {
+  const int bits = dtype == DType::kBool ? 1 : 8 * static_cast<int>(size_of(dtype));
+  const double end = std::ldexp(1, is_signed_integer(dtype) ? bits - 1 : bits);
+  y = clamp(y.apply(Fn::kRound), is_signed_integer(dtype) ? -end : 0.0,
+            std::floor(std::nextafter(end, 0)));
+  // The cast passes through int64, from which it wraps.
+  if (dtype == DType::kUInt64) y = select(y < end / 2, y, y - end);
+  return y.cast(dtype);
+}
+
 Expr resize_axes(Node& node, const Method& method, const std::vector<ResizedAxis>& axes) {
   const Expr x = node.input(0);
-  if (method.mode != "nearest" && !is_float(x.dtype())) {
-    fail(Code::kUnsupported, "{} interpolation of {} is not supported", method.mode,
-         name_of(x.dtype()));
-  }
-  Expr y = x.widened();
+  const bool rounds = method.mode != "nearest" && !is_float(x.dtype());
+  Expr y = rounds ? x.cast(interpolation_dtype(x.dtype())) : x.widened();
   for (const ResizedAxis& to : axes) y = resize_axis(node, method, y, to);
-  return y.cast(x.dtype());
+  return rounds ? rounded_to(x.dtype(), y) : y.cast(x.dtype());
 }
 
 ResizedAxis scaled_axis(Node& node, Expr x, int axis, Expr scale) {
@@ -151,13 +193,19 @@ std::vector<ResizedAxis> by_scales(Node& node, const Axes& axes, Expr scales) {
 
 std::vector<ResizedAxis> by_sizes(Node& node, const Axes& axes, std::string_view policy) {
   const Expr x = node.input(0);
-  const Dims sizes = node.extents_input(3);
-  check_length("sizes", sizes.size(), axes.size());
+  Expr sizes = node.ranked_input(3, 1, 1);
+  if (!is_integer(sizes.dtype())) {
+    fail(Code::kInvalidArgument, "'sizes' must hold integers, but is {}", name_of(sizes.dtype()));
+  }
+  if (const auto length = sizes.size().constant()) check_length("sizes", *length, axes.size());
+  sizes = sizes.expect_shape({std::ssize(axes)});
   std::vector<ResizedAxis> resized;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
+  for (int i = 0; i < std::ssize(axes); ++i) {
     const Dim& from = x.extent(axes[i]);
-    const Dim ratio = sizes[i] == from ? 1 : exact_div(sizes[i], from).value_or(0);
-    resized.push_back({axes[i], sizes[i], as_real(node, sizes[i]) / from});
+    // One by one, since exporters join the known batch and channels to a size that they compute.
+    const Dim size = node.read_extent(element(sizes, i));
+    const Dim ratio = size == from ? 1 : exact_div(size, from).value_or(0);
+    resized.push_back({axes[i], size, as_real(node, size) / from});
     if (ratio != 0) resized.back().whole_scale = ratio.constant();
   }
   if (policy == "stretch" || resized.empty()) return resized;
@@ -180,7 +228,7 @@ Outputs upsample(Node& node) {
 }
 
 Method read_method(Node& node) {
-  const Method method{
+  return {
       .mode = node.choice("mode", {"nearest", "linear", "cubic"}),
       .transform =
           node.choice("coordinate_transformation_mode",
@@ -191,11 +239,8 @@ Method read_method(Node& node) {
       .cubic_a = node.real("cubic_coeff_a", -0.75F),
       .exclude_outside = node.flag("exclude_outside"),
       .extrapolation = node.real("extrapolation_value", 0),
+      .antialias = node.flag("antialias"),
   };
-  if (node.flag("antialias") && method.mode != "nearest") {
-    fail(Code::kUnsupported, "antialiasing is not supported");
-  }
-  return method;
 }
 
 Outputs resize(Node& node) {
@@ -226,9 +271,13 @@ Outputs resize(Node& node) {
   return resize_axes(node, method, resized);
 }
 
+constexpr std::string_view kLimits =
+    "Interpolated integers are rounded and saturated, as in ONNX's reference; ONNX Runtime mostly "
+    "truncates them. Strings are not supported.";
+
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Resize", resize},
-    {"Upsample", upsample},
+    {"Resize", resize, kLimits},
+    {"Upsample", upsample, kLimits},
 });
 
 }  // namespace
