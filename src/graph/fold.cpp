@@ -214,9 +214,10 @@ bool fold_natively(Fn fn, Reader& first, Reader& last, const Tensor& result) {
     }
     if (fn == Fn::kCast) {
       return with_native_type(result.dtype(), [&]<typename To>(To) {
-        // NOLINTNEXTLINE(*-signed-char-misuse, cert-str34-c)
-        for (To& y : result.elements<To>())
+        for (To& y : result.elements<To>()) {
+          // NOLINTNEXTLINE(bugprone-signed-char-misuse)
           y = static_cast<To>(next_element<T>(left, first.offsets));
+        }
         return true;
       });
     }
