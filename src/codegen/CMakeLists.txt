@@ -4,7 +4,7 @@ find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIRS} NO_DEFAULT
 find_package(ZLIB REQUIRED)
 
 ingot_library(codegen USES graph SOURCES
-  control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp
+  control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp kernel_set.cpp
   lang_arithmetic.cpp lang_control.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp target.cpp
   vector_math.cpp weights.cpp
   kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp kernels/loops.cpp

@@ -75,7 +75,7 @@ std::string emit(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeG
 }  // namespace
 
 Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, const Target& target,
-                 const Listing& listing) {
+                 const Switches& switches, const Listing& listing) {
   const auto machine = machine_for(target.instructions);
   llvm::LLVMContext context;
   llvm::Module code("ingot", context);
@@ -84,7 +84,7 @@ Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, con
 
   Variant variant{&target};
   const SymbolTable symbols(module);
-  emit_program({code, target.geometry, symbols}, kEntry, module, plan, variant.weights);
+  emit_program({code, target.geometry, symbols, switches}, kEntry, module, plan, variant.weights);
   optimize(code, *machine, target.geometry);
   if (listing) {
     std::string text;

@@ -7,6 +7,7 @@
 
 #include "codegen/target.h"
 #include "codegen/weights.h"
+#include "core/switches.h"
 #include "graph/memory_plan.h"
 
 namespace ingot::codegen {
@@ -29,6 +30,6 @@ using Listing = std::function<void(std::string_view extension, std::string_view 
 /// Compiles a lowered model. `listing`, if given, gets the LLVM IR and the assembly. Not
 /// thread-safe, as the linker is not.
 Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, const Target& target,
-                 const Listing& listing = nullptr);
+                 const Switches& switches, const Listing& listing = nullptr);
 
 }  // namespace ingot::codegen

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/switches.h"
+
 namespace ingot::codegen {
 namespace {
 
@@ -45,12 +47,17 @@ Ptr Task::input(const graph::Value* buffer, std::optional<Packing> packing) {
 Ptr Task::scratch(DType element, const Dim& count) {
   const Dim bytes = ceil_div(count * static_cast<std::int64_t>(size_of(element)), INGOT_ALIGNMENT) *
                     INGOT_ALIGNMENT;
+  const Ptr start = word(CompiledKernel::kScratch, DType::kUInt8);
+  const Host call = host();
+  if (!unit_.switches.arena) {
+    const std::size_t block = kernel_.scratch_blocks.size();
+    kernel_.scratch_blocks.push_back(bytes);
+    return hoisted([&] { return Words(start).pointer(call.workers() * block + worker_, element); });
+  }
   const Expr before = (*this)(scratch_used_);
   const Expr size = (*this)(bytes);
   scratch_used_ = scratch_used_ + bytes;
   kernel_.scratch_bytes = max(kernel_.scratch_bytes, scratch_used_);
-  const Ptr start = word(CompiledKernel::kScratch, DType::kUInt8);
-  const Host call = host();
   return hoisted([&] { return (start + (before * call.workers() + size * worker_)).as(element); });
 }
 

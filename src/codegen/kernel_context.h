@@ -9,6 +9,10 @@
 #include "codegen/weights.h"
 #include "graph/kernel.h"
 
+namespace ingot {
+struct Switches;
+}
+
 namespace ingot::codegen {
 
 using graph::Dim;
@@ -27,6 +31,9 @@ struct CompiledKernel {
   std::optional<Ptr> function;
   std::vector<Parameter> parameters;
   Dim scratch_bytes = 0;  ///< For each worker; a multiple of INGOT_ALIGNMENT.
+  /// In its place when there is no arena: the bytes of each block, for each worker. The scratch
+  /// word then points at their addresses, block by block.
+  Dims scratch_blocks;
 };
 
 /// What is the same for all the kernels of a variant. It borrows its parts.
@@ -34,6 +41,7 @@ struct Unit {
   llvm::Module& module;
   const Geometry& geometry;
   const SymbolTable& symbols;
+  const Switches& switches;
 };
 
 /// One function of a kernel, while it is being defined. Whatever it returns is computed at the top
@@ -77,6 +85,7 @@ class StageContext {
 
   [[nodiscard]] const graph::Stage& stage() const { return stage_; }
   [[nodiscard]] const Geometry& geometry() const { return unit_.geometry; }
+  [[nodiscard]] const Switches& switches() const { return unit_.switches; }
   /// How many elements of `dtype` a vector operation takes.
   [[nodiscard]] int lanes(DType dtype) const;
 

@@ -5,56 +5,14 @@
 #include <algorithm>
 
 #include "codegen/control_flow.h"
-#include "codegen/kernels/kernels.h"
+#include "codegen/kernel_set.h"
 #include "graph/fold.h"
-#include "graph/print.h"
 
 namespace ingot::codegen {
 namespace {
 
 using namespace graph;
 using Place = MemoryPlan::Place;
-
-CompiledKernel emit_kernel(const Unit& unit, const Node& node, std::size_t number) {
-  const std::vector<Stage>& stages = node.as<Fused>()->kernel->stages;
-  CompiledKernel kernel{.name = fmt::format("{}{}", kind_of(stages.back()), number)};
-  kernel.function = define(unit.module, kernel.name, {CType::kPointer}, [&](const auto& arguments) {
-    for (const Stage& stage : stages) {
-      StageContext context(unit, node, kernel, stage, arguments[0].pointer());
-      std::visit([&](const auto& anchor) { emit_stage(context, anchor); }, stage.anchor);
-    }
-  });
-  return kernel;
-}
-
-// The kernel of each Fused node. Nodes that compute the same thing share one.
-class KernelSet {
- public:
-  struct Entry {
-    const CompiledKernel* kernel;
-    std::size_t number;
-  };
-
-  KernelSet(const Unit& unit, const Graph& main) {
-    for_each_node(main, [&](const Node& node) {
-      if (node.as<Fused>() == nullptr) return;
-      std::string key = kernel_to_string(node);
-      for (const Value* input : node.inputs) key += known_tensor(input) != nullptr ? 'c' : 'v';
-      auto found = distinct_.find(key);
-      if (found == distinct_.end()) {
-        found = distinct_.emplace(key, emit_kernel(unit, node, entries_.size())).first;
-      }
-      entries_.emplace(&node, Entry{&found->second, entries_.size()});
-    });
-  }
-
-  [[nodiscard]] const Entry& at(const Node& node) const { return entries_.at(&node); }
-  [[nodiscard]] const std::map<std::string, CompiledKernel>& distinct() const { return distinct_; }
-
- private:
-  std::map<std::string, CompiledKernel> distinct_;
-  std::unordered_map<const Node*, Entry> entries_;
-};
 
 class ProgramEmitter {
  public:
@@ -191,27 +149,52 @@ class ProgramEmitter {
   }
 
   void run_kernel(const Node& node) {
-    const auto [kernel, number] = kernels_.at(node);
-    const Words closure(*closure_);
+    const auto& [number, launches] = kernels_.at(node);
     host_.stop_if_cancelled();
     frame_.place(node.output(), memory_for(node.output()));
-    closure.set(int{CompiledKernel::kOutput}, frame_.address(node.output()));
-    const bool planned = is_early(kernel->scratch_bytes);
-    const Ptr scratch =
-        planned ? *scratch_ : host_.allocate(scratch_size(frame_.evaluate(kernel->scratch_bytes)));
-    closure.set(int{CompiledKernel::kScratch}, scratch);
-    std::size_t word = CompiledKernel::kFirstArgument;
-    for (const auto& [index, packing] : kernel->parameters) {
-      const Tensor* constant = known_tensor(node.inputs[index]);
-      closure.set(word++, constant != nullptr ? host_.weights() + weights_.add(*constant, packing)
-                                              : frame_.address(node.inputs[index]));
-    }
-
     host_.profile(number, /*finished=*/false);
-    call(kernel->function.value(), {CType::kVoid, {CType::kPointer}}, {*closure_});
+    for (const Launch& launch : launches) run(launch, frame_.address(node.output()));
     host_.profile(number, /*finished=*/true);
     return_if(host_.failed());
-    if (!planned) host_.release(scratch);
+  }
+
+  void run(const Launch& launch, Ptr output) {
+    const CompiledKernel& kernel = *launch.kernel;
+    const Words closure(*closure_);
+    closure.set(int{CompiledKernel::kOutput}, output + frame_.evaluate(launch.output_offset));
+    std::size_t word = CompiledKernel::kFirstArgument;
+    for (const auto& [index, packing] : kernel.parameters) {
+      const auto& [value, offset] = launch.inputs[index];
+      const Tensor* constant = known_tensor(value);
+      const Ptr start = constant != nullptr ? host_.weights() + weights_.add(*constant, packing)
+                                            : frame_.address(value);
+      closure.set(word++, start.as(value->dtype) + frame_.evaluate(offset));
+    }
+    with_scratch(kernel, [&](Ptr scratch) {
+      closure.set(int{CompiledKernel::kScratch}, scratch);
+      call(kernel.function.value(), {CType::kVoid, {CType::kPointer}}, {*closure_});
+    });
+  }
+
+  void with_scratch(const CompiledKernel& kernel, const std::function<void(Ptr)>& use) {
+    const Dims& blocks = kernel.scratch_blocks;
+    if (blocks.empty()) {
+      if (is_early(kernel.scratch_bytes)) return use(*scratch_);
+      const Ptr scratch = host_.allocate(scratch_size(frame_.evaluate(kernel.scratch_bytes)));
+      use(scratch);
+      return host_.release(scratch);
+    }
+    const Expr workers = host_.workers();
+    const Expr count = workers * blocks.size();
+    const Ptr table = host_.allocate(count * sizeof(std::int64_t));
+    for (std::size_t block = 0; block < blocks.size(); ++block) {
+      const Expr bytes = frame_.evaluate(blocks[block]);
+      loop(workers,
+           [&](Expr worker) { Words(table).set(workers * block + worker, host_.allocate(bytes)); });
+    }
+    use(table);
+    loop(count, [&](Expr index) { host_.release(Words(table).pointer(index)); });
+    host_.release(table);
   }
 
   Frame& frame_;

@@ -56,11 +56,14 @@ void write_packed(const Tensor& tensor, const Packing& packing, std::ostream& ou
 }  // namespace
 
 std::int64_t Weights::add(const Tensor& tensor, const std::optional<Packing>& packing) {
-  const auto same = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.tensor.data() == tensor.data() && entry.tensor.byte_size() == tensor.byte_size() &&
-           entry.packing == packing;
-  });
-  if (same != entries_.end()) return same->offset;
+  std::vector<std::size_t>& namesakes = by_address_[tensor.data()];
+  for (const std::size_t index : namesakes) {
+    const Entry& entry = entries_[index];
+    if (entry.tensor.byte_size() == tensor.byte_size() && entry.packing == packing) {
+      return entry.offset;
+    }
+  }
+  namesakes.push_back(entries_.size());
   const std::int64_t offset = (size_ + INGOT_ALIGNMENT - 1) / INGOT_ALIGNMENT * INGOT_ALIGNMENT;
   entries_.push_back({tensor, packing, offset});
   size_ = offset + stored_size(tensor, packing);

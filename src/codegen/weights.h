@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <ostream>
+#include <unordered_map>
 #include <vector>
 
 #include "ingot/tensor.h"
@@ -41,6 +42,8 @@ class Weights {
   };
 
   std::vector<Entry> entries_;
+  /// Positions in `entries_`, by the address of the elements.
+  std::unordered_map<const std::byte*, std::vector<std::size_t>> by_address_;
   std::int64_t size_ = 0;
 };
 

@@ -50,7 +50,7 @@ class Dump {
 }  // namespace
 
 void compile(const CompileRequest& request, const std::function<void(CompileProgress)>& progress) {
-  const passes::Options options{.fuse = parse_switches(request.options.options).fuse};
+  const Switches switches = parse_switches(request.options.options);
   const auto targets = find_targets(request.options.targets);
   Dump dump(request.dump_ir);
   const passes::Observer observer = [&](std::string_view pass, const graph::Module& module) {
@@ -63,10 +63,10 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
   observer("import", module);
 
   progress({"optimising", 0.1});
-  passes::simplify(module, observer);
+  passes::simplify(module, switches, observer);
   const auto batching_obstacle = passes::find_batching_obstacle(module);
-  passes::lower(module, options, observer);
-  const graph::MemoryPlan plan = passes::plan_memory(module);
+  passes::lower(module, switches, observer);
+  const graph::MemoryPlan plan = passes::plan_memory(module, switches);
   if (dump) dump.write("plan-memory", "ir", to_string(module, &plan));
 
   std::vector<codegen::Variant> variants;
@@ -76,12 +76,13 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
     codegen::Listing listing;
     if (dump)
       listing = [&](auto extension, auto text) { dump.write(target->name, extension, text); };
-    variants.push_back(codegen::generate(module, plan, *target, listing));
+    variants.push_back(codegen::generate(module, plan, *target, switches, listing));
   }
 
   progress({"packing the weights", 0.85});
-  write_container(request.output, {module, variants, request.source_digest, batching_obstacle,
-                                   make_report(module, plan, variants), request.session_record});
+  write_container(request.output,
+                  {module, variants, request.source_digest, batching_obstacle,
+                   make_report(module, plan, variants, switches), request.session_record});
 }
 
 }  // namespace ingot::compiler

@@ -71,13 +71,14 @@ class Formulas {
   std::map<std::string, Json> extents_;
 };
 
-Json describe_kernel(const Node& node, std::size_t index, const Formulas& formula) {
+Json describe_kernel(const Node& node, std::size_t index, const Formulas& formula,
+                     const Switches& switches) {
   const Kernel& kernel = *node.as<Fused>()->kernel;
   Dim operations = 0;
   Dim winograd = 0;
   for (const Stage& stage : kernel.stages) {
     operations = operations + operations_of(stage);
-    winograd = max(winograd, codegen::winograd_applies(stage));
+    if (switches.winograd) winograd = max(winograd, codegen::winograd_applies(stage));
   }
   const Value& output = *node.output();
   const Dim bytes = byte_size(output) + bytes_read(kernel);
@@ -129,8 +130,8 @@ class LastUses {
   std::unordered_map<const Value*, std::size_t> ends_;
 };
 
-Json describe_variant(const Module& module, const MemoryPlan& plan,
-                      const codegen::Variant& variant) {
+Json describe_variant(const Module& module, const MemoryPlan& plan, const codegen::Variant& variant,
+                      const Switches& switches) {
   Json slots = Json::array();
   Dim arena = 0;
   for (const Dims& sizes : plan.slots) {
@@ -153,7 +154,7 @@ Json describe_variant(const Module& module, const MemoryPlan& plan,
                            {"last", last_uses.of(node.output())}});
     }
     if (place.kind == MemoryPlan::Place::Kind::kAllocated) allocated.push_back(kernels.size());
-    kernels.push_back(describe_kernel(node, kernels.size(), formulas));
+    kernels.push_back(describe_kernel(node, kernels.size(), formulas, switches));
   });
   return {{"target", variant.target->name},
           {"code_bytes", variant.image.bytes.size()},
@@ -169,11 +170,11 @@ Json describe_variant(const Module& module, const MemoryPlan& plan,
 }  // namespace
 
 std::string make_report(const Module& module, const MemoryPlan& plan,
-                        std::span<const codegen::Variant> variants) {
-  Json report = describe_variant(module, plan, variants.front());
+                        std::span<const codegen::Variant> variants, const Switches& switches) {
+  Json report = describe_variant(module, plan, variants.front(), switches);
   report["other_variants"] = Json::array();
   for (const codegen::Variant& variant : variants.subspan(1)) {
-    report["other_variants"].push_back(describe_variant(module, plan, variant));
+    report["other_variants"].push_back(describe_variant(module, plan, variant, switches));
   }
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

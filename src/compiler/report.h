@@ -9,6 +9,6 @@ namespace ingot::compiler {
 
 /// The compile report, as JSON. Kernels are numbered in the order of for_each_node.
 std::string make_report(const graph::Module& module, const graph::MemoryPlan& plan,
-                        std::span<const codegen::Variant> variants);
+                        std::span<const codegen::Variant> variants, const Switches& switches);
 
 }  // namespace ingot::compiler

@@ -2,10 +2,26 @@
 
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+#include <vector>
+
 #include "core/fail.h"
 
 namespace ingot {
 namespace {
+
+constexpr auto kSwitches = std::to_array<Switch>({
+    {"fold_constants", &Switches::fold_constants},
+    {"reduce_strength", &Switches::reduce_strength},
+    {"raise_composites", &Switches::raise_composites},
+    {"fuse", &Switches::fuse},
+    {"fuse_epilogues", &Switches::fuse_epilogues},
+    {"merge_axes", &Switches::merge_axes},
+    {"winograd", &Switches::winograd},
+    {"arena", &Switches::arena},
+    {"one_batch_axis", &Switches::one_batch_axis, /*is_optimization=*/false},
+});
 
 bool parse_switch(const std::string& key, const std::string& value) {
   if (strcasecmp(value.c_str(), "true") == 0 || value == "1") return true;
@@ -15,17 +31,19 @@ bool parse_switch(const std::string& key, const std::string& value) {
 
 }  // namespace
 
+std::span<const Switch> all_switches() { return kSwitches; }
+
 Switches parse_switches(const std::map<std::string, std::string>& options) {
   Switches switches;
   for (const auto& [key, value] : options) {
-    if (key == "fuse") {
-      switches.fuse = parse_switch(key, value);
-    } else if (key == "one_batch_axis") {
-      switches.one_batch_axis = parse_switch(key, value);
-    } else {
-      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: fuse, one_batch_axis",
-           key);
+    const auto found = std::ranges::find(kSwitches, key, &Switch::key);
+    if (found == kSwitches.end()) {
+      std::vector<std::string_view> keys(kSwitches.size());
+      std::ranges::transform(kSwitches, keys.begin(), &Switch::key);
+      fail(Code::kInvalidArgument, "unknown option '{}'; the options are: {}", key,
+           fmt::join(keys, ", "));
     }
+    switches.*found->value = parse_switch(key, value);
   }
   return switches;
 }

@@ -1,16 +1,37 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
+#include <string_view>
 
 namespace ingot {
 
-/// CompileOptions::options, understood.
+/// CompileOptions::options, understood. docs/command.md says what each does.
 struct Switches {
+  bool fold_constants = true;
+  bool reduce_strength = true;
+  bool raise_composites = true;
+  /// Without fusion, each primitive that computes anything becomes a kernel of its own.
   bool fuse = true;
+  bool fuse_epilogues = true;
+  bool merge_axes = true;
+  bool winograd = true;
+  /// Without the arena, each tensor and each block of scratch is allocated on its own.
+  bool arena = true;
   /// Whether the free leading axes of all inputs have one size, whatever the model names them.
   bool one_batch_axis = false;
 };
+
+struct Switch {
+  std::string_view key;
+  bool Switches::* value;
+  /// Whether turning it off changes nothing but speed, memory and rounding.
+  bool is_optimization = true;
+};
+
+/// Optimisations come in the order in which they are applied.
+std::span<const Switch> all_switches();
 
 /// Throws for an unknown key, or a value other than true, false, 1 or 0 in any letter case.
 Switches parse_switches(const std::map<std::string, std::string>& options);

@@ -38,9 +38,12 @@ std::string describe(const CompileOptions& given) {
                                 digest_contents(tensor.elements<const std::byte>(), 1)));
   }
   // Defaults are left out, so that a new switch does not turn old files away.
-  const auto [fuse, one_batch_axis] = parse_switches(options);
-  if (!fuse) parts.emplace_back(R"("fuse"="false")");
-  if (one_batch_axis) parts.emplace_back(R"("one_batch_axis"="true")");
+  const Switches switches = parse_switches(options);
+  for (const Switch& each : all_switches()) {
+    const bool value = switches.*each.value;
+    if (value != Switches{}.*each.value)
+      parts.push_back(fmt::format(R"("{}"="{}")", each.key, value));
+  }
   return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ", "));
 }
 

@@ -56,7 +56,7 @@ class SharedValues {
 
 class KernelFormer {
  public:
-  KernelFormer(const Graph& main, const Options& options) : shared_(main), options_(options) {}
+  KernelFormer(const Graph& main, bool fuse) : shared_(main), fuse_(fuse) {}
 
   void visit(Graph& graph) {
     for (const auto& parameter : graph.parameters) {
@@ -110,19 +110,19 @@ class KernelFormer {
         node.op);
     if (result.is_free()) return result;
     merge_sources(result.sources, node.sources);
-    return !options_.fuse || shared_.contains(node.output()) ? out.in_memory(result) : result;
+    return !fuse_ || shared_.contains(node.output()) ? out.in_memory(result) : result;
   }
 
   SharedValues shared_;
-  Options options_;
+  bool fuse_;
   std::unordered_map<const Value*, Lazy> lazy_;
   std::vector<std::unique_ptr<Node>> spent_;  // Their outputs are still keys of `lazy_`.
 };
 
 }  // namespace
 
-void form_kernels(Module& module, const Options& options) {
-  KernelFormer(module.main, options).visit(module.main);
+void form_kernels(Module& module, const Switches& switches) {
+  KernelFormer(module.main, switches.fuse).visit(module.main);
 }
 
 }  // namespace ingot::passes

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <ranges>
 
 #include "graph/kernel.h"
 #include "graph/rewrite.h"
@@ -56,28 +55,34 @@ std::optional<Stage> join(const Stage& producer, const Value* buffer, const Stag
   return stage;
 }
 
-void visit(Graph& graph, std::unordered_map<const Value*, int>& uses) {
-  std::vector<Node*> producers;  // Anchored kernels of this graph, in order.
+void visit(Graph& graph, const std::unordered_map<const Value*, int>& uses) {
+  // The outputs of this graph's anchored kernels, numbered in the order of their anchors.
+  std::unordered_map<const Value*, std::size_t> anchored;
   for (const auto& node : graph.nodes) {
     for (Graph& region : node->regions) visit(region, uses);
     const Stage* stage = only_stage(*node);
     if (stage == nullptr) continue;
     if (!std::holds_alternative<std::monostate>(stage->anchor)) {
-      producers.push_back(node.get());
+      anchored.emplace(node->output(), anchored.size());
       continue;
     }
+    std::vector<Value*> candidates = node->inputs;
+    std::erase_if(candidates, [&](const Value* input) {
+      return !anchored.contains(input) || uses.at(input) != 1;
+    });
     // The latest producer first: it then does not have to wait for the others.
-    for (Node*& producer : std::views::reverse(producers)) {
-      const Value* buffer = producer->output();
-      if (std::ranges::count(node->inputs, buffer) != 1 || uses[buffer] != 1) continue;
-      auto joined = join(*only_stage(*producer), buffer, *stage);
+    std::ranges::sort(candidates, std::greater(),
+                      [&](const Value* input) { return anchored.at(input); });
+    for (const Value* buffer : candidates) {
+      Node& producer = *buffer->producer;
+      auto joined = join(*only_stage(producer), buffer, *stage);
       if (!joined) continue;
-      if (stage->body.as_operand() == nullptr) merge_sources(producer->sources, node->sources);
-      node->sources = producer->sources;
+      if (stage->body.as_operand() == nullptr) merge_sources(producer.sources, node->sources);
+      node->sources = producer.sources;
       auto kernel = std::make_shared<const Kernel>(Kernel{{std::move(*joined)}});
       node->inputs = buffers_of(*kernel);
       node->op = Fused{std::move(kernel)};
-      producer = node.get();
+      anchored.emplace(node->output(), anchored.at(buffer));
       break;
     }
   }
@@ -85,9 +90,6 @@ void visit(Graph& graph, std::unordered_map<const Value*, int>& uses) {
 
 }  // namespace
 
-void fuse_epilogues(Module& module) {
-  auto uses = count_uses(module.main);
-  visit(module.main, uses);
-}
+void fuse_epilogues(Module& module) { visit(module.main, count_uses(module.main)); }
 
 }  // namespace ingot::passes

@@ -4,25 +4,21 @@
 #include <functional>
 #include <string_view>
 
+#include "core/switches.h"
 #include "graph/graph.h"
 
 namespace ingot::passes {
-
-struct Options {
-  /// Without fusion, each primitive that computes anything becomes a kernel of its own.
-  bool fuse = true;
-};
 
 /// Called with each pass's name and result.
 using Observer = std::function<void(std::string_view pass, const graph::Module&)>;
 
 /// Cleans up an imported model. It is still made of primitives afterwards.
-void simplify(graph::Module& module, const Observer& observer);
+void simplify(graph::Module& module, const Switches& switches, const Observer& observer);
 
 /// Turns a simplified model into kernels. Only Constant, Fused, ReadDims, Require, If and Loop
 /// nodes are left. Each result of a graph, and each value that enters a loop to be carried, is the
 /// output of its own kernel in that graph.
-void lower(graph::Module& module, const Options& options, const Observer& observer);
+void lower(graph::Module& module, const Switches& switches, const Observer& observer);
 
 /// Removes the nodes that no result needs.
 void remove_dead_code(graph::Module& module);
@@ -35,7 +31,7 @@ void raise_composites(graph::Module& module);
 /// Spells out the composites that no kernel suits.
 void decompose(graph::Module& module);
 /// Gathers primitives into kernels, and chooses the memory layout of each tensor between them.
-void form_kernels(graph::Module& module, const Options& options);
+void form_kernels(graph::Module& module, const Switches& switches);
 /// Moves elementwise kernels into the matmul, convolution or reduction that feeds them.
 void fuse_epilogues(graph::Module& module);
 /// Joins neighbouring axes that every access of a kernel walks evenly.

@@ -22,27 +22,27 @@ void run(graph::Module& module, std::initializer_list<Pass> passes, const Observ
 
 }  // namespace
 
-void simplify(graph::Module& module, const Observer& observer) {
+void simplify(graph::Module& module, const Switches& switches, const Observer& observer) {
   graph::verify(module);
   run(module,
       {
           {"remove-dead-code", remove_dead_code},
-          {"fold-constants", fold_constants},
+          {"fold-constants", fold_constants, switches.fold_constants},
           // Before raising, which then sees one spelling of a square.
-          {"reduce-strength", reduce_strength},
-          {"raise-composites", raise_composites},
+          {"reduce-strength", reduce_strength, switches.reduce_strength},
+          {"raise-composites", raise_composites, switches.raise_composites},
       },
       observer);
 }
 
-void lower(graph::Module& module, const Options& options, const Observer& observer) {
+void lower(graph::Module& module, const Switches& switches, const Observer& observer) {
   run(module,
       {
           {"decompose", decompose},
-          {"form-kernels", [&](graph::Module& each) { form_kernels(each, options); }},
-          {"fuse-epilogues", fuse_epilogues, options.fuse},
+          {"form-kernels", [&](graph::Module& each) { form_kernels(each, switches); }},
+          {"fuse-epilogues", fuse_epilogues, switches.fuse && switches.fuse_epilogues},
           // Last, because an epilogue fits more easily into a kernel that still has all its axes.
-          {"merge-axes", merge_axes},
+          {"merge-axes", merge_axes, switches.merge_axes},
       },
       observer);
 }

@@ -20,7 +20,8 @@ void for_each_use(const Node& node, const Use& use) {
 
 class Planner {
  public:
-  explicit Planner(const Module& module) : known_early_(input_symbols(module)) {
+  Planner(const Module& module, bool use_arena)
+      : use_arena_(use_arena), known_early_(input_symbols(module)) {
     for (std::size_t index = 0; index < module.main.results.size(); ++index) {
       plan_.places[module.main.results[index]] = {Place::Kind::kOutput, index};
     }
@@ -52,7 +53,7 @@ class Planner {
         // A branch may be there just to keep large inputs away from its tensors.
         const bool early =
             in_branch ? bytes.constant().has_value() : only_mentions(bytes, known_early_);
-        const bool planned = stays && node->regions.empty() && early;
+        const bool planned = use_arena_ && stays && node->regions.empty() && early;
         plan_.places.try_emplace(value,
                                  planned ? Place{Place::Kind::kSlot, take_slot(bytes)} : Place{});
         if (stays) dying[last_use.try_emplace(value, node.get()).first->second].push_back(value);
@@ -95,6 +96,7 @@ class Planner {
     return slot;
   }
 
+  bool use_arena_;
   std::set<std::string> known_early_;
   MemoryPlan plan_;
   std::vector<double> estimates_;
@@ -103,6 +105,8 @@ class Planner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Module& module) { return Planner(module).take(); }
+MemoryPlan plan_memory(const Module& module, const Switches& switches) {
+  return Planner(module, switches.arena).take();
+}
 
 }  // namespace ingot::passes

@@ -15,6 +15,10 @@ LAYER = """(float[n, 24] x) => (float[n, 24] y) {
 }"""
 
 
+SWITCHES = """fold_constants reduce_strength raise_composites fuse fuse_epilogues merge_axes
+    winograd arena"""
+
+
 def layer():
     return model(LAYER, w=(24, 24), b=(24,))
 
@@ -36,6 +40,39 @@ def test_fusion_can_be_switched_off():
     executable = compiled(layer(), options={"fuse": False})
     assert kernel_kinds(executable) == ["matmul", "map", "map", "map", "map"]
     check(executable.run, layer(), {"n": 5})
+
+
+def test_each_optimisation_can_be_switched_off():
+    source = model(
+        """(float[n, 32, 11, 11] x) => (float[?] y) {
+            e = Exp(bias) c = Conv(x, w) s = Add(c, e)
+            square = Pow(s, two) variance = ReduceMean(square, axes)
+            biased = Add(variance, two) spread = Sqrt(biased) d = Div(s, spread) y = Tanh(d)
+        }""",
+        w=(32, 32, 3, 3),
+        bias=(32, 9, 9),
+        axes=[-1],
+        two=np.float32(2),
+    )
+    reports = [compiled(source).report()]
+    for switch in SWITCHES.split():
+        executable = compiled(source, options={switch: False})
+        assert executable.report() not in reports, switch
+        reports.append(executable.report())
+        check(executable.run, source, {"n": 2})
+    assert reports[-1]["memory"]["slots"] == []
+
+
+def test_the_like_parts_of_a_concatenation_share_their_code():
+    def columns(count):
+        nodes = " ".join(f"c{i} = Gather<axis = 1>(x, i{i}) e{i} = Exp(c{i})" for i in range(count))
+        parts = ", ".join(f"e{i}" for i in range(count))
+        graph = f"(float[n, 99] x) => (float[?] y) {{ {nodes} y = Concat<axis = 1>(w, {parts}) }}"
+        return model(graph, w=(19, 2), **{f"i{i}": [i * 7 % 99] for i in range(count)})
+
+    few, many = compiled(columns(4)), compiled(columns(40))
+    assert many.report()["code_bytes"] < 2 * few.report()["code_bytes"]
+    check(many.run, columns(40), {"n": 19})
 
 
 def test_a_wrong_option_or_target_is_named():

@@ -10,6 +10,7 @@
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/loops.h"
 #include "codegen/kernels/register_tile.h"
+#include "core/switches.h"
 #include "graph/fold.h"
 
 namespace ingot::codegen {
@@ -279,7 +280,7 @@ Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
   const graph::Stage& stage = context.stage();
   const Dims& output = anchor.patches.output;
   const Dim applies = winograd_applies(stage);
-  if (applies == 0) return convert(0, DType::kBool);
+  if (applies == 0 || !context.switches().winograd) return convert(0, DType::kBool);
 
   const Dim& channels = anchor.patches.shape.back();
   const Dim& filters = stage.shape[2];
