@@ -74,6 +74,7 @@ Workspace* Workspace::take() {
 }
 
 void Workspace::give_back() {
+  if (guarded_.enabled()) guarded_.release_all();
   while (live_ != nullptr) release(live_ + 1);
   if (holds_too_much()) free_memory();
   wanted_bytes_ = 0;
@@ -97,6 +98,7 @@ void Workspace::free_idle() {
 }
 
 void* Workspace::arena(std::size_t bytes) {
+  if (guarded_.enabled()) return guarded_.allocate(bytes);
   wanted_bytes_ += bytes;
   if (arena_ != nullptr && bytes <= arena_capacity_) return arena_;
   free_arena();
@@ -110,6 +112,7 @@ void* Workspace::arena(std::size_t bytes) {
 }
 
 void* Workspace::allocate(std::size_t bytes) {
+  if (guarded_.enabled()) return guarded_.allocate(bytes);
   wanted_bytes_ += bytes;
   const auto size_class =
       static_cast<int>(std::bit_width(std::max<std::size_t>(bytes, INGOT_ALIGNMENT) - 1));
@@ -131,6 +134,7 @@ void* Workspace::allocate(std::size_t bytes) {
 
 void Workspace::release(void* memory) {
   if (memory == nullptr) return;
+  if (guarded_.enabled()) return guarded_.release(memory);
   Block* block = static_cast<Block*>(memory) - 1;
   (block == live_ ? live_ : block->previous->next) = block->next;
   if (block->next != nullptr) block->next->previous = block->previous;

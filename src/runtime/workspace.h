@@ -5,6 +5,7 @@
 
 #include "ingot/abi.h"
 #include "runtime/array.h"
+#include "runtime/guard_pages.h"
 
 namespace ingot::runtime {
 
@@ -43,6 +44,8 @@ class Workspace {
   void free_memory();
   void destroy();
 
+  /// If they are asked for, they supply all the memory, and none of it is kept.
+  GuardedBlocks guarded_;
   std::byte* arena_ = nullptr;
   std::size_t arena_capacity_ = 0;
   Block* live_ = nullptr;
