@@ -25,18 +25,26 @@ Outputs swapped(Node& node) {
   return Expr::binary(fn, node.input(1), node.input(0));
 }
 
-Expr combine_inputs(Node& node, Fn fn) {
+template <Fn fn>
+Outputs variadic(Node& node) {
   Expr result = node.input(0);
   for (const Expr& x : node.inputs(1)) result = Expr::binary(fn, result, x);
   return result;
 }
 
-template <Fn fn>
-Outputs variadic(Node& node) {
-  return combine_inputs(node, fn);
+Outputs mean(Node& node) {
+  const Expr first = node.float_input(0);
+  // A sum of 16-bit floats may overflow where their mean does not.
+  Expr sum = first.widened();
+  for (const Expr& x : node.inputs(1)) sum = sum + x.widened();
+  return (sum / node.input_count()).cast(first.dtype());
 }
 
-Outputs mean(Node& node) { return combine_inputs(node, Fn::kAdd) / node.inputs().size(); }
+Outputs error_function(Node& node) {
+  const Expr x = node.input(0);
+  if (!is_integer(x.dtype()) || node.opset() >= 13) return x.apply(Fn::kErf);
+  return x.cast(DType::kFloat64).apply(Fn::kErf).cast(x.dtype());
+}
 
 Outputs reciprocal(Node& node) { return 1 / node.float_input(0); }
 
@@ -126,7 +134,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Cosh", unary<Fn::kCosh>},
     {"Div", binary<Fn::kDiv>},
     {"Equal", binary<Fn::kEqual>},
-    {"Erf", unary<Fn::kErf>},
+    {"Erf", error_function},
     {"Exp", unary<Fn::kExp>},
     {"Expm1", unary<Fn::kExpm1>},
     {"Floor", unary<Fn::kFloor>},

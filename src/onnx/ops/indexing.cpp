@@ -47,7 +47,7 @@ struct Addressing {
 };
 
 Addressing address_elements(Node& node) {
-  const int rank = node.input(0).rank();
+  const int rank = node.moved_input(0).rank();
   const Expr indices = index_input(node, rank, rank);
   Axes axes = axis_range(0, rank);
   axes[node.axis(rank, 0)] = graph::kIndexed;
@@ -56,7 +56,7 @@ Addressing address_elements(Node& node) {
 
 /// Each row of the indices is the coordinates of a slice of the data.
 Addressing address_slices(Node& node, std::int64_t batch_dims) {
-  const Expr data = node.input(0);
+  const Expr data = node.moved_input(0);
   Expr indices = index_input(node, 1);
   const int last = indices.rank() - 1;
   const std::int64_t depth = fixed_extent(indices.extent(last), "the indices' last extent");
@@ -82,7 +82,7 @@ Addressing address_slices(Node& node, std::int64_t batch_dims) {
 }
 
 Expr gather_at(Node& node, const Addressing& at) {
-  return node.wrap(node.builder().gather(node.input(0).value(), at.axes, at.indices, at.shape));
+  return node.wrap(node.builder().gather(node.moved_input(0).value(), at.axes, at.indices, at.shape));
 }
 
 std::optional<Fn> combiner(std::string_view reduction, DType dtype) {
@@ -91,6 +91,22 @@ std::optional<Fn> combiner(std::string_view reduction, DType dtype) {
   if (reduction == "add") return Fn::kAdd;
   if (reduction == "mul") return Fn::kMul;
   return reduction == "max" ? Fn::kMax : Fn::kMin;
+}
+
+/// Adds updates to a tensor, where the node's indices say.
+using AddUp = std::function<Expr(Expr into, Expr updates)>;
+
+/// Rounded down. The high and low halves are summed apart, so that nothing overflows.
+Expr mean_of_integers(Expr data, Expr updates, Expr count, const AddUp& add_up) {
+  constexpr std::int64_t kHalf = std::int64_t{1} << 32;
+  const DType wide = is_unsigned_integer(data.dtype()) ? DType::kUInt64 : DType::kInt64;
+  const auto high = [&](Expr x) { return Expr::binary(Fn::kShiftRight, x.cast(wide), 32); };
+  const auto low = [&](Expr x) { return x.cast(wide) & (kHalf - 1); };
+  const Expr divisor = count.cast(wide);
+  const Expr highs = add_up(high(data), high(updates));
+  const Expr carry = (highs % divisor + divisor) % divisor;
+  const Expr rest = carry * kHalf + add_up(low(data), low(updates));
+  return (highs - carry) / divisor * kHalf + rest / divisor;
 }
 
 Expr scatter_at(Node& node, const Addressing& at) {
@@ -103,10 +119,15 @@ Expr scatter_at(Node& node, const Addressing& at) {
   const auto reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction != "mean") return scatter(data, updates, combiner(reduction, data.dtype()));
 
-  if (!is_float(data.dtype())) fail(Code::kUnsupported, "the mean of integers is not supported");
-  const Expr sum = scatter(data.widened(), updates.widened(), Fn::kAdd);
+  if (data.dtype() == DType::kBool) fail(Code::kInvalidArgument, "bool has no mean");
+  const AddUp add_up = [&](Expr into, Expr values) { return scatter(into, values, Fn::kAdd); };
   const Expr one = node.scalar(DType::kInt64, 1);
-  const Expr count = scatter(one.broadcast(data.shape()), one.broadcast(at.shape), Fn::kAdd);
+  const Expr count = add_up(one.broadcast(data.shape()), one.broadcast(at.shape));
+  if (!is_float(data.dtype())) {
+    return mean_of_integers(data, updates, count, add_up).cast(data.dtype());
+  }
+  // In float64, since the sum may overflow where the mean does not.
+  const Expr sum = add_up(data.cast(DType::kFloat64), updates.cast(DType::kFloat64));
   return (sum / count.cast(sum.dtype())).cast(data.dtype());
 }
 
@@ -158,7 +179,7 @@ Outputs non_zero(Node& node) {
 }
 
 Outputs compress(Node& node) {
-  const Expr x = node.input(0);
+  const Expr x = node.moved_input(0);
   const Expr kept = true_positions(node.ranked_input(1, 1, 1).cast(DType::kBool));
   const auto* axis = node.find<std::int64_t>("axis");
   return axis != nullptr ? x.take(checked_axis(*axis, x.rank()), kept) : x.flatten().take(0, kept);

@@ -1,0 +1,52 @@
+"""What ONNX's node cases leave out of the indexing and elementwise operators."""
+
+import numpy as np
+import pytest
+from onnx_cases import assert_same, compile_model, parse, refused
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint64"])
+def test_the_scattered_mean_of_integers_rounds_down_and_does_not_overflow(dtype):
+    model = parse(
+        f"""({dtype}[n] x, int64[m] i, {dtype}[m] u) => ({dtype}[n] y, {dtype}[n] z) {{
+            y = ScatterElements<reduction = "mean">(x, i, u)
+            column = Flatten(i)
+            z = ScatterND<reduction = "mean">(x, column, u)
+        }}""",
+        opset=29,
+    )
+    random = np.random.default_rng(0)
+    bounds = np.iinfo(dtype)
+    x, u = (random.integers(bounds.min, bounds.max, n, dtype, endpoint=True) for n in (20, 50))
+    i = random.integers(0, 20, 50)
+    x[:2], u[i == 0], u[i == 1] = (bounds.min, bounds.max), bounds.min, bounds.max
+    groups = [[int(x[k]), *map(int, u[i == k])] for k in range(20)]
+    for output in compile_model(model).run({"x": x, "i": i, "u": u}).values():
+        assert output.tolist() == [sum(group) // len(group) for group in groups]
+
+
+def test_bool_has_no_scattered_mean():
+    graph = """(bool[2] x, int64[2] i) => (bool[2] y) {
+        y = ScatterElements<reduction = "mean">(x, i, x)
+    }"""
+    with refused("invalid_argument", "bool has no mean"):
+        compile_model(parse(graph, opset=29))
+
+
+def test_a_mean_does_not_overflow_on_its_way():
+    graph = """(float16[1] h, float[1] f) => (float16[1] y, float[1] z) <int64[1] i = {0}> {
+        y = Mean(h, h, h)
+        z = ScatterElements<reduction = "mean">(f, i, f)
+    }"""
+    h, f = np.array([60000], np.float16), np.array([3e38], np.float32)
+    outputs = compile_model(parse(graph, opset=29)).run({"h": h, "f": f})
+    assert_same(outputs["y"], h)
+    assert_same(outputs["z"], f)
+
+
+def test_erf_takes_integers_in_old_opsets():
+    graph = "(int32[4] x) => (int32[4] y) { y = Erf(x) }"
+    x = np.array([-9, 0, 1, 9], np.int32)
+    assert compile_model(parse(graph, opset=9)).run({"x": x})["y"].tolist() == [-1, 0, 0, 1]
+    with refused("invalid_argument", "not defined for int32"):
+        compile_model(parse(graph, opset=13))
