@@ -38,7 +38,7 @@ Outputs linear_classifier(Node& node) {
   const PostTransform transform = post_transform_of(node);
   if (count_of(labels) == 2 && has_one_score(node)) {
     const Expr score = linear_scores(node, 1);
-    return {labels_at(node, labels, score > 0), both_classes(score, transform, true)};
+    return {labels_at(node, labels, score > 0), both_classes(node, score, transform, true)};
   }
   const Expr scores = linear_scores(node, count_of(labels));
   return {best_labels(node, labels, scores), transformed(scores, transform)};

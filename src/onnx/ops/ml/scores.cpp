@@ -70,11 +70,10 @@ Expr transformed(Expr scores, PostTransform transform) {
   return scores;
 }
 
-Expr both_classes(Expr score, PostTransform transform, bool is_probability) {
+Expr both_classes(const Node& node, Expr score, PostTransform transform, bool is_probability) {
   if (transform != PostTransform::kNone) is_probability = transform == PostTransform::kProbit;
-  const Expr twice = score.broadcast({score.extent(0), 2});
-  const Expr opposite = is_probability ? 1 - twice : -twice;
-  return transformed(select(equal(twice.positions(1), 0), opposite, twice), transform);
+  const Expr both = score * node.vector(Floats{-1, 1});
+  return transformed(is_probability ? both + node.vector(Floats{1, 0}) : both, transform);
 }
 
 Labels class_labels(Node& node, std::string_view integers_name) {

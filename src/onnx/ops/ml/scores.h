@@ -23,7 +23,7 @@ Expr transformed(Expr scores, PostTransform transform);
 
 /// The transformed [rows, 2] for the second class's `score` [rows, 1]. The first class gets its
 /// negative, or its complement if it is a probability. Only kNone leaves that to the caller.
-Expr both_classes(Expr score, PostTransform transform, bool is_probability);
+Expr both_classes(const Node& node, Expr score, PostTransform transform, bool is_probability);
 
 /// The labels in the attribute `integers_name` or in "classlabels_strings".
 Labels class_labels(Node& node, std::string_view integers_name);

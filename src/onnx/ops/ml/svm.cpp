@@ -202,7 +202,7 @@ Outputs svm_classifier(Node& node) {
   const Datum winners = labels_at(node, labels, arg_extremum(wins, Fn::kMax, 1, false));
 
   if (floats_of(node, "prob_a").empty() && floats_of(node, "prob_b").empty()) {
-    return {winners, classes == 2 ? both_classes(decisions, transform, false)
+    return {winners, classes == 2 ? both_classes(node, decisions, transform, false)
                                   : transformed(decisions, transform)};
   }
   constexpr double kLeast = 1e-7;

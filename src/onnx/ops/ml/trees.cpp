@@ -327,7 +327,7 @@ Outputs tree_ensemble_classifier(Node& node) {
     if (base.size() == 2) base.pop_back();
     const Expr score =
         plus_base(node, aggregated(ensemble, Aggregate::kSum, feature_rows(node)), base);
-    return {label_by(score), both_classes(score, transform, is_probability)};
+    return {label_by(score), both_classes(node, score, transform, is_probability)};
   }
   if (ensemble.targets == 2 && base.size() == 1) base.push_back(0);
   const Expr scores =
