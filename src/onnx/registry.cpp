@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/ops/microsoft/distances.h"
 #include "onnx/ops/recurrence.h"
 
 namespace ingot::onnx {
@@ -56,6 +57,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {kMl, "Labels", ml_labels_operators},
     {kMicrosoft, "Attention", microsoft_attention_operators},
     {kMicrosoft, "Normalisation", microsoft_normalization_operators},
+    {kMicrosoft, "Distances", microsoft_distances_operators},
     {kMicrosoft, "Fused layers", microsoft_fused_operators},
     {kMicrosoft, "Quantised layers", microsoft_quantized_operators},
     {kMicrosoft, "Quantised products", microsoft_quantized_products_operators},

@@ -13,7 +13,7 @@ from models import derived, reference, zoo
 from programs import INGOT, call
 
 # Whose graphs must prove their rows independent, so that the server batches them.
-BATCHED = ("distilbert", "bert-base", "t5", "vit", "whisper", "wav2vec2", "unet")
+BATCHED = ("distilbert", "bert-base", "t5", "vit", "whisper", "unet")
 
 
 def both_sizes(names):

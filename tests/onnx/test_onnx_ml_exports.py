@@ -139,6 +139,14 @@ def test_other_scikit_learn_models(estimator, target):
     assert_predicts_like(estimator, model, X[200:], atol=1e-4)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_nearest_neighbours_by_cdist(metric):
+    estimator = neighbors.KNeighborsRegressor(metric=metric).fit(X[:200], NUMBER[:200])
+    model = export(estimator, options={"optim": "cdist"})
+    assert "CDist" in [node.op_type for node in model.graph.node]
+    assert is_batchable(assert_predicts_like(estimator, model, X[200:]))
+
+
 def test_a_pipeline_with_a_column_transformer():
     columns = compose.make_column_transformer(
         (make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()), [0, 1, 2]),
