@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <boost/algorithm/string/case_conv.hpp>
 
+#include "cli/check.h"
 #include "cli/commands.h"
 #include "cli/compile_flags.h"
 #include "cli/program.h"
@@ -21,6 +22,7 @@ struct Arguments {
   std::string output;
   std::vector<std::string> inputs;
   bool json = false;
+  CheckFlags check;
   CompileFlags flags;
 };
 
@@ -110,6 +112,10 @@ int dispatch(int argc, char** argv) {
                   "Show a model's inputs, outputs and kernels, and whether it batches", arguments);
   inspect.add_flag("--json", arguments.json, "Print JSON");
 
+  CLI::App& check = add_command(app, "check", "Compare a model with ONNX Runtime", arguments);
+  add_inputs(check, "Inputs to use instead of made-up ones", arguments);
+  arguments.check.add_to(check);
+
   CLI::App& bench = add_command(app, "bench", "Time a model", arguments);
   add_inputs(bench, "Inputs to use instead of made-up ones", arguments);
   bench.add_flag("--json", arguments.json, "Print JSON");
@@ -130,7 +136,7 @@ int dispatch(int argc, char** argv) {
   return run_program(app, argc, argv, [&] {
     if (const auto unknown = app.remaining(); !unknown.empty() || app.get_subcommands().empty()) {
       throw CLI::ValidationError(
-          "expected a command: compile, run, inspect, bench, profile, cache or serve" +
+          "expected a command: compile, run, inspect, check, bench, profile, cache or serve" +
           (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
     }
     if (cache.parsed()) {
@@ -141,6 +147,9 @@ int dispatch(int argc, char** argv) {
     if (compile.parsed()) {
       compile_command(arguments);
       return;
+    }
+    if (check.parsed()) {
+      check_model(arguments.model, arguments.inputs, arguments.check, arguments.flags);
     }
     if (profile.parsed()) {
       profile_command(arguments);

@@ -1,0 +1,1 @@
+"""`ingot check`, from the point where src/cli/check.cpp has compiled the model."""

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ingot
+from ingot._check.comparison import Tolerance
+
+Tensors = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line, with its files read."""
+
+    executable: ingot.Executable
+    source: Path | None  #: The ONNX file that the executable was made from, if that is known.
+    reference: Path
+    tolerance: Tolerance
+    inputs: Tensors
+    constants: Tensors
+    dims: dict[str, int]
+    shapes: dict[str, list[int]]
+    options: dict[str, str]
+    optimizations: list[str]  #: The switches of those that are on.
+    threads: int | None
+
+    @staticmethod
+    def take(folder: Path, model: Path, reference: Path) -> Request:
+        """Reads the folder, and removes it."""
+        try:
+            fields = json.loads((folder / "request.json").read_bytes())
+            fields["threads"] = fields["threads"] or None
+            for key in ("inputs", "constants"):
+                fields[key] = {name: np.load(folder / file) for name, file in fields[key].items()}
+            return Request(
+                executable=ingot.load(folder / "model.ingot", threads=fields["threads"]),
+                source=None if fields.pop("compiled") else model,
+                reference=reference,
+                tolerance=Tolerance(fields.pop("rtol"), fields.pop("atol")),
+                **fields,
+            )
+        finally:
+            shutil.rmtree(folder)
+
+    def compile(self, model: Path, without: Iterable[str] = ()) -> ingot.Executable:
+        """With the command's flags, but with some optimisations off."""
+        return ingot.compile(
+            model,
+            dims=self.dims,
+            shapes=self.shapes,
+            constants=self.constants,
+            options=self.options | dict.fromkeys(without, "false"),
+            cache=False,
+            threads=self.threads,
+        )
