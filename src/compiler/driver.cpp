@@ -9,6 +9,7 @@
 #include "core/switches.h"
 #include "graph/print.h"
 #include "onnx/import.h"
+#include "passes/narrowed_sizes.h"
 #include "passes/passes.h"
 #include "passes/plan_memory.h"
 #include "passes/row_independence.h"
@@ -63,8 +64,10 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
   observer("import", module);
 
   progress({"optimising", 0.1});
+  const passes::NarrowedSizes narrowed = passes::find_narrowed_sizes(module);
   passes::simplify(module, switches, observer);
   const auto batching_obstacle = passes::find_batching_obstacle(module);
+  passes::require_no_wrapping(module, narrowed);
   passes::lower(module, switches, observer);
   const graph::MemoryPlan plan = passes::plan_memory(module, switches);
   if (dump) dump.write("plan-memory", "ir", to_string(module, &plan));

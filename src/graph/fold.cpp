@@ -101,9 +101,17 @@ std::optional<Op> move_elements(Inputs inputs, const Type& type, Next next) {
   return from_dims(std::move(values), type);
 }
 
+// Whether `value` is a size, as against a hash of sizes, which is meant to wrap around.
+bool looks_like_a_size(const Dim& value) {
+  constexpr std::int64_t kLargest = 1 << 20;
+  const auto is_small = [](std::int64_t number) { return number > -kLargest && number < kLargest; };
+  return is_small(value.offset()) &&
+         std::ranges::all_of(value.terms(), is_small, &Dim::Term::coefficient);
+}
+
 bool fits(const Dim& value, DType dtype) {
-  // An extent that a model narrows to int32 is taken to fit.
-  if (dtype == DType::kInt64 || (dtype == DType::kInt32 && !value.constant())) return true;
+  // A size that a model narrows to int32 is taken to fit; see passes/narrowed_sizes.h.
+  if (dtype == DType::kInt64 || (dtype == DType::kInt32 && looks_like_a_size(value))) return true;
   const Bounds bounds = value.bounds();
   return dtype != DType::kUInt64 && bounds.min >= identity_of(Fn::kMax, dtype).integer &&
          bounds.max <= identity_of(Fn::kMin, dtype).integer;

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from compiler_cases import check, compiled, model
 
+import ingot
+
 
 @pytest.mark.parametrize("name", ["3", "a + b"])
 def test_a_name_that_reads_like_another_size_is_not_taken_for_it(name):
@@ -50,3 +52,16 @@ def test_a_branch_that_is_not_taken_needs_no_memory():
         axes=[0, 1],
     )
     check(compiled(source).run, source, {"n": 3}, {"n": 100_000})
+
+
+def test_int32_arithmetic_on_sizes_wraps_or_fails():
+    graph = """(bool[n] x) => (int64[1] y) {
+        shape = Shape(x) n = Cast<to = 6>(shape) product = Mul(n, %s) y = Cast<to = 7>(product)
+    }"""
+    hashing = model(graph % "factor", factor=np.int32(1640531527))
+    check(compiled(hashing).run, hashing, {"n": 1}, {"n": 7})
+    squaring = model(graph % "n")
+    executable = compiled(squaring)
+    check(executable.run, squaring, {"n": 46340})
+    with pytest.raises(ingot.InvalidArgument, match="Mul 'product': the size 2147488281 does not"):
+        executable.run({"x": np.ones(46341, bool)})
