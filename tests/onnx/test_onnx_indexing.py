@@ -50,3 +50,43 @@ def test_erf_takes_integers_in_old_opsets():
     assert compile_model(parse(graph, opset=9)).run({"x": x})["y"].tolist() == [-1, 0, 0, 1]
     with refused("invalid_argument", "not defined for int32"):
         compile_model(parse(graph, opset=13))
+
+
+def test_strings_of_different_origins_mix():
+    graph = """(int64[n] i) => (string[] joined, bool[] same, string[] chosen, string[] padded,
+                                string[] scattered, string[] kept)
+        <string[3] pets = {"cat", "dog", "cat"}, string[3] wild = {"fox", "dog", "cat"},
+         int64[2] pads = {1, 0}, int64[3] first = {2, 0, 1}> {
+        a = Gather(pets, i)
+        b = GatherElements(wild, i)
+        joined = Concat<axis = 0>(a, b)
+        same = Equal(a, b)
+        chosen = Where(same, a, b)
+        padded = Pad(a, pads)
+        scattered = ScatterElements(a, first, wild)
+        kept = Compress(b, same)
+    }"""
+    outputs = compile_model(parse(graph)).run({"i": np.array([0, 1, 2])})
+    assert {name: value.tolist() for name, value in outputs.items()} == {
+        "joined": ["cat", "dog", "cat", "fox", "dog", "cat"],
+        "same": [False, True, True],
+        "chosen": ["fox", "dog", "cat"],
+        "padded": ["", "cat", "dog", "cat"],
+        "scattered": ["dog", "cat", "fox"],
+        "kept": ["dog", "cat"],
+    }
+    mixed = '(int64[1] i) => (string[] y) <string[1] s = {"a"}> { y = Concat<axis = 0>(s, i) }'
+    with refused("invalid_argument", "input 0 is a tensor of strings, but input 1 is a tensor of"):
+        compile_model(parse(mixed))
+
+
+def test_narrow_floats_are_padded_and_tested():
+    graph = """(float[n] x) => (bool[] nan, bool[] inf, float[] y) <int64[2] pads = {0, 1}> {
+        narrow = Cast<to = 19, saturate = 0>(x)
+        padded = Pad(narrow, pads)
+        nan = IsNaN(padded) inf = IsInf(padded) y = Cast<to = 1>(padded)
+    }"""
+    outputs = compile_model(parse(graph)).run({"x": np.array([np.nan, -1e9, 2], np.float32)})
+    assert outputs["nan"].tolist() == [True, False, False, False]
+    assert outputs["inf"].tolist() == [False, True, False, False]
+    assert_same(outputs["y"], np.array([np.nan, -np.inf, 2, 0], np.float32))

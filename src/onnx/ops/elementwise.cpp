@@ -3,7 +3,10 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "onnx/narrow.h"
+#include "onnx/ops/alike.h"
 #include "onnx/registry.h"
+#include "onnx/strings.h"
 
 namespace ingot::onnx {
 namespace {
@@ -79,17 +82,32 @@ Outputs bit_shift(Node& node) {
   return Expr::binary(left ? Fn::kShiftLeft : Fn::kShiftRight, node.input(0), node.input(1));
 }
 
-Outputs test_nan(Node& node) { return is_nan(node.float_input(0)); }
+/// The first input, which may be of a narrow float type.
+Expr any_float_input(Node& node) {
+  const Typed x = typed_input(node, 0);
+  return x.type.narrow != nullptr && !x.type.is_integer() ? x.values() : node.float_input(0);
+}
+
+Outputs test_nan(Node& node) { return is_nan(any_float_input(node)); }
 
 Outputs test_infinity(Node& node) {
-  const Expr x = node.float_input(0);
+  const Expr x = any_float_input(node);
   Expr found = node.scalar(DType::kBool, 0).broadcast(x.shape());
   if (node.flag("detect_positive", true)) found = found | equal(x, kInfinity);
   if (node.flag("detect_negative", true)) found = found | equal(x, -kInfinity);
   return found;
 }
 
-Outputs where(Node& node) { return select(node.input(0), node.input(1), node.input(2)); }
+Outputs test_equal(Node& node) {
+  if (node.datum(0).as<Vocabulary>() == nullptr) return binary<Fn::kEqual>(node);
+  const Alike strings = alike_inputs(node, {0, 1});
+  return equal(strings.tensors[0], strings.tensors[1]);
+}
+
+Outputs where(Node& node) {
+  const Alike choices = alike_inputs(node, {1, 2});
+  return choices.with_meaning(select(node.input(0), choices.tensors[0], choices.tensors[1]));
+}
 
 double largest_finite(DType dtype) {
   if (dtype == DType::kFloat16) return 0x1.ffcp15;
@@ -133,7 +151,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Cos", unary<Fn::kCos>},
     {"Cosh", unary<Fn::kCosh>},
     {"Div", binary<Fn::kDiv>},
-    {"Equal", binary<Fn::kEqual>},
+    {"Equal", test_equal},
     {"Erf", error_function},
     {"Exp", unary<Fn::kExp>},
     {"Expm1", unary<Fn::kExpm1>},

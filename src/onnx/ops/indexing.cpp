@@ -2,6 +2,7 @@
 #include <array>
 
 #include "core/fail.h"
+#include "onnx/ops/alike.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
@@ -46,8 +47,8 @@ struct Addressing {
   Dims shape;
 };
 
-Addressing address_elements(Node& node) {
-  const int rank = node.moved_input(0).rank();
+Addressing address_elements(Node& node, Expr data) {
+  const int rank = data.rank();
   const Expr indices = index_input(node, rank, rank);
   Axes axes = axis_range(0, rank);
   axes[node.axis(rank, 0)] = graph::kIndexed;
@@ -55,8 +56,7 @@ Addressing address_elements(Node& node) {
 }
 
 /// Each row of the indices is the coordinates of a slice of the data.
-Addressing address_slices(Node& node, std::int64_t batch_dims) {
-  const Expr data = node.moved_input(0);
+Addressing address_slices(Node& node, Expr data, std::int64_t batch_dims) {
   Expr indices = index_input(node, 1);
   const int last = indices.rank() - 1;
   const std::int64_t depth = fixed_extent(indices.extent(last), "the indices' last extent");
@@ -82,11 +82,11 @@ Addressing address_slices(Node& node, std::int64_t batch_dims) {
 }
 
 Expr gather_at(Node& node, const Addressing& at) {
-  return node.wrap(node.builder().gather(node.moved_input(0).value(), at.axes, at.indices, at.shape));
+  return node.wrap(
+      node.builder().gather(node.moved_input(0).value(), at.axes, at.indices, at.shape));
 }
 
-std::optional<Fn> combiner(std::string_view reduction, DType dtype) {
-  if (reduction == "none") return {};
+Fn combiner(std::string_view reduction, DType dtype) {
   if (dtype == DType::kBool) return reduction == "add" || reduction == "max" ? Fn::kOr : Fn::kAnd;
   if (reduction == "add") return Fn::kAdd;
   if (reduction == "mul") return Fn::kMul;
@@ -109,14 +109,18 @@ Expr mean_of_integers(Expr data, Expr updates, Expr count, const AddUp& add_up) 
   return (highs - carry) / divisor * kHalf + rest / divisor;
 }
 
-Expr scatter_at(Node& node, const Addressing& at) {
+Datum scatter_at(Node& node, const Alike& operands, const Addressing& at) {
   const auto scatter = [&](Expr into, Expr values, std::optional<Fn> combine) {
     return node.wrap(
         node.builder().scatter(into.value(), {at.axes, combine}, values.value(), at.indices));
   };
-  const Expr data = node.input(0);
-  const Expr updates = node.input(2).expect_shape(at.shape);
+  const Expr data = operands.tensors[0];
+  const Expr updates = operands.tensors[1].expect_shape(at.shape);
   const auto reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction == "none") return operands.with_meaning(scatter(data, updates, {}));
+  if (operands.meaning != nullptr) {
+    fail(Code::kInvalidArgument, "{} cannot be reduced", operands.meaning->describe());
+  }
   if (reduction != "mean") return scatter(data, updates, combiner(reduction, data.dtype()));
 
   if (data.dtype() == DType::kBool) fail(Code::kInvalidArgument, "bool has no mean");
@@ -131,20 +135,28 @@ Expr scatter_at(Node& node, const Addressing& at) {
   return (sum / count.cast(sum.dtype())).cast(data.dtype());
 }
 
-Outputs gather_elements(Node& node) { return gather_at(node, address_elements(node)); }
-
-Outputs scatter_elements(Node& node) { return scatter_at(node, address_elements(node)); }
-
-Outputs gather_nd(Node& node) {
-  return gather_at(node, address_slices(node, node.integer("batch_dims", 0)));
+Outputs gather_elements(Node& node) {
+  return gather_at(node, address_elements(node, node.moved_input(0)));
 }
 
-Outputs scatter_nd(Node& node) { return scatter_at(node, address_slices(node, 0)); }
+Outputs scatter_elements(Node& node) {
+  const Alike operands = alike_inputs(node, {0, 2});
+  return scatter_at(node, operands, address_elements(node, operands.tensors[0]));
+}
+
+Outputs gather_nd(Node& node) {
+  return gather_at(node, address_slices(node, node.moved_input(0), node.integer("batch_dims", 0)));
+}
+
+Outputs scatter_nd(Node& node) {
+  const Alike operands = alike_inputs(node, {0, 2});
+  return scatter_at(node, operands, address_slices(node, operands.tensors[0], 0));
+}
 
 Outputs one_hot(Node& node) {
   Expr indices = node.input(0).cast(DType::kInt64);
   const Dim depth = node.read_extent(node.input(1));
-  const Expr values = node.input(2).expect_shape({2});
+  const Expr values = node.moved_input(2).expect_shape({2});
   const int axis = node.axis(indices.rank() + 1, -1);
   if (node.opset() >= 11) indices = select(indices < 0, indices + depth, indices);
   Dims shape = indices.shape();
@@ -190,12 +202,12 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Gather", gather},
     {"GatherElements", gather_elements},
     {"GatherND", gather_nd},
-    {"NonZero", non_zero},
+    {"NonZero", non_zero, "Not of strings."},
     {"OneHot", one_hot},
     {"Scatter", scatter_elements},
     {"ScatterElements", scatter_elements},
     {"ScatterND", scatter_nd},
-    {"Trilu", trilu},
+    {"Trilu", trilu, "Not of strings."},
 });
 
 }  // namespace

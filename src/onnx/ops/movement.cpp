@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/fail.h"
+#include "onnx/ops/alike.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
@@ -42,8 +43,9 @@ Outputs tile(Node& node) {
 }
 
 Outputs concatenate(Node& node) {
-  const int axis = checked_axis(node.required<std::int64_t>("axis"), node.input(0).rank());
-  return concat(node.inputs(), axis);
+  const Alike parts = alike_inputs(node, axis_range(0, std::max(node.input_count(), 1)));
+  const int axis = checked_axis(node.required<std::int64_t>("axis"), parts.tensors[0].rank());
+  return parts.with_meaning(concat(parts.tensors, axis));
 }
 
 /// Integers that were the attribute `name` until they became an input in the opset `since`.
@@ -171,14 +173,16 @@ Expr pad_from_within(Expr x, int axis, const Dim& before, const Dim& after, std:
 }
 
 Outputs pad(Node& node) {
-  Expr x = node.input(0);
+  const bool has_fill = !node.datum(2).is_absent();
+  const Alike operands = alike_inputs(node, has_fill ? Axes{0, 2} : Axes{0}, !has_fill);
+  Expr x = operands.tensors[0];
   const Dims pads = required_sizes(node, "pads", 1, 11);
   const Axes axes = node.optional_input(3) ? checked_axes(node.constant_input(3), x.rank())
                                            : axis_range(0, x.rank());
   check_length("pads", pads.size(), 2 * axes.size());
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const std::optional<Expr> given = node.optional_input(2);
-  const Expr fill = given ? given->scalar() : x.like(node.opset() < 11 ? node.real("value", 0) : 0);
+  const Expr fill = has_fill ? operands.tensors[1].scalar()
+                             : x.like(node.opset() < 11 ? node.real("value", 0) : 0);
 
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const int axis = axes[i];
@@ -190,7 +194,7 @@ Outputs pad(Node& node) {
     x = x.slice(axis, max(-before, 0), kept);
     if (mode != "constant") x = pad_from_within(x, axis, max(before, 0), max(after, 0), mode);
   }
-  return x;
+  return operands.with_meaning(x);
 }
 
 Dim block_size(Node& node) {
@@ -209,8 +213,14 @@ Dim divided(Expr x, int axis, const Dim& divisor) {
 
 bool blocks_lead(Node& node) { return node.choice("mode", {"DCR", "CRD"}) == "DCR"; }
 
+Expr images(Node& node) {
+  const Expr x = node.moved_input(0);
+  if (x.rank() != 4) fail(Code::kInvalidArgument, "input 0 must have 4 axes, but has {}", x.rank());
+  return x;
+}
+
 Outputs depth_to_space(Node& node) {
-  const Expr x = node.ranked_input(0, 4, 4);
+  const Expr x = images(node);
   const Dim block = block_size(node);
   const Dim& n = x.extent(0);
   const Dim c = divided(x, 1, block * block);
@@ -223,7 +233,7 @@ Outputs depth_to_space(Node& node) {
 }
 
 Outputs space_to_depth(Node& node) {
-  const Expr x = node.ranked_input(0, 4, 4);
+  const Expr x = images(node);
   const Dim block = block_size(node);
   const Dim& n = x.extent(0);
   const Dim& c = x.extent(1);
