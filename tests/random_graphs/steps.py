@@ -381,6 +381,29 @@ def arg_extremum(g, x):
     return g.add(g.pick(["ArgMax", "ArgMin"]), x, axis=axis, **flags)
 
 
+@step(2)
+def order(g, x):
+    axis = g.axis(x)
+    require(has_no_nan(x) and all(value.size for value in x.values))
+    if g.chance(0.25):
+        return g.add("Unique", x)
+    count = [g.between(1, min(x.shape[axis]))] if g.chance(0.7) else extent(g, x, axis)
+    return g.append(g.node("TopK", x, count, outputs=2, axis=axis, largest=g.between(0, 1)))
+
+
+@step(1)
+def sequence(g, x):
+    nodes = [g.node("SequenceConstruct", x, x if g.chance(0.5) else g.add("Identity", x))]
+    if g.chance(0.5):
+        other = g.pick([y for y in (x, *g.visible) if (y.dtype, y.shape) == (x.dtype, x.shape)])
+        nodes.append(g.node("SequenceInsert", nodes[-1].output[0], other, g.between(-2, 2)))
+    last = nodes[-1].output[0]
+    if g.chance(0.5):
+        return g.append(*nodes, g.node("SequenceAt", last, g.add("Mod", g.input(INT64, []), 2)))
+    stacks = g.between(0, 1)
+    return g.append(*nodes, g.node("ConcatFromSequence", last, axis=g.axis(x), new_axis=stacks))
+
+
 @step(1)
 def cumulate(g, x):
     return g.add("CumSum", x, g.axis(x), exclusive=g.between(0, 1), reverse=g.between(0, 1))
@@ -492,6 +515,27 @@ def pool(g, x):
     return g.add("AveragePool", x, count_include_pad=g.between(0, 1), **attributes)
 
 
+@step(1)
+def resize(g, x):
+    require(x.rank == 4 and everywhere(x, np.isfinite) and all(map(min, x.shape)))
+    scales = g.constant([1, 1, g.pick([1, 2, 3]), g.pick([2, 4])], np.float32)
+    mode = g.pick(["nearest", "linear"]) if is_float(x.dtype) else "nearest"
+    return g.add("Resize", x, None, scales, mode=mode)
+
+
+@step(1)
+def recur(g, x):
+    require(x.rank == 3 and x.fixed(2) and x.dtype == np.float32)
+    require(everywhere(x, np.isfinite) and all(map(min, x.shape)))
+    operator, gates = g.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+    direction, ways = g.pick([("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+    hidden = g.pick([1, 5, 16])
+    weights = [g.weight(x.dtype, ways, gates * hidden, n, scale=0.2) for n in (x.fixed(2), hidden)]
+    steps = g.add("Transpose", x, perm=[1, 0, 2])
+    y = g.add(operator, steps, *weights, hidden_size=hidden, direction=direction)
+    return g.add("Transpose", y, perm=[2, 0, 1, 3])
+
+
 # Control flow.
 
 
@@ -556,3 +600,18 @@ def loop(g, x):
             results.append(g.add("Identity", g.pick(g.visible[-3:])))
     body = subgraph(g, nodes, [turn, going, state], results)
     return g.append(g.node("Loop", limit, g.constant(True), x, outputs=len(results) - 1, body=body))
+
+
+@step(2)
+def scan(g, x):
+    axis = g.axis(x) % x.rank
+    require(x.fixed(axis) in (1, 2, 3, 4))
+    rows = g.add("Transpose", x, perm=[axis, *(each for each in range(x.rank) if each != axis)])
+    first = g.add("Gather", rows, 0)
+    state, row = parameter(g, first.scenes), parameter(g, first.scenes)
+    with g.region() as nodes:
+        g.visible += [state, row]
+        mixed = g.add("Xor" if x.dtype == BOOL else "Max", state, row)
+        results = [g.add("Identity", mixed), result_like(g, mixed, g.between(1, 2))]
+    body = subgraph(g, nodes, [state, row], results)
+    return g.append(g.node("Scan", first, rows, outputs=2, body=body, num_scan_inputs=1))
