@@ -49,6 +49,8 @@ class Handover {
   int tensors_ = 0;
 };
 
+bool is_onnx(const fs::path& path) { return !is_executable(path) && !needs_conversion(path); }
+
 void add_tolerance(CLI::App& app, const char* flag, const char* help,
                    std::optional<double>& value) {
   const auto store = [flag, &value](double given) {
@@ -96,9 +98,8 @@ void CheckFlags::add_to(CLI::App& app) {
 
 void check_model(const fs::path& model, const std::vector<std::string>& inputs,
                  const CheckFlags& check, const CompileFlags& flags) {
-  const bool compiled = is_executable(model);
   const fs::path reference = check.reference.value_or(model);
-  if (is_executable(reference)) {
+  if (!is_onnx(reference)) {
     throw CLI::ValidationError(fmt::format(
         "ONNX Runtime cannot run '{}': give --reference MODEL.onnx", reference.string()));
   }
@@ -111,7 +112,7 @@ void check_model(const fs::path& model, const std::vector<std::string>& inputs,
   for (const auto& [name, tensor] : options.constants) {
     constants[name] = handover.add(view_of(tensor));
   }
-  const Json request = {{"compiled", compiled},
+  const Json request = {{"is_onnx", is_onnx(model)},
                         {"rtol", check.rtol ? Json(*check.rtol) : Json()},
                         {"atol", check.atol ? Json(*check.atol) : Json()},
                         {"inputs", given_inputs(executable, inputs, handover)},

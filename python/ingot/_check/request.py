@@ -42,7 +42,7 @@ class Request:
                 fields[key] = {name: np.load(folder / file) for name, file in fields[key].items()}
             return Request(
                 executable=ingot.load(folder / "model.ingot", threads=fields["threads"]),
-                source=None if fields.pop("compiled") else model,
+                source=model if fields.pop("is_onnx") else None,
                 reference=reference,
                 tolerance=Tolerance(fields.pop("rtol"), fields.pop("atol")),
                 **fields,
