@@ -223,7 +223,9 @@ class RowTracker {
       source_ = node->source();
       if (const auto* require = node->as<Require>()) {
         for (const Condition& each : require->any_of) {
-          expect(!counts(each.value) || is_multiple(each.value), kCounts);
+          // Such as that an extent is not 0, which holds for one row as it does for many.
+          const bool is_positive = !each.exactly_zero && is_multiple(each.value + 1);
+          expect(!counts(each.value) || is_multiple(each.value) || is_positive, kCounts);
         }
       } else if (node->as<If>() != nullptr) {
         visit_if(*node);

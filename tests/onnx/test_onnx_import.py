@@ -16,18 +16,18 @@ def input_shapes(model, **options):
 
 def test_one_error_lists_every_unsupported_operator():
     text = """(bool c, float x) => (z) {
-        a = Det (x)
-        b = Det (a)
-        unused = Unique (x)
+        a = Conjure (x)
+        b = Conjure (a)
+        unused = Forget (x)
         d = com.example.Relu (b)
         e = local.F (d)
-        z = If (c) <then_branch = t () => (r) { r = ai.onnx.ml.CastMap (e) },
-                    else_branch = f () => (r) { r = Det (e) }>
+        z = If (c) <then_branch = t () => (r) { r = ai.onnx.ml.Guess (e) },
+                    else_branch = f () => (r) { r = Conjure (e) }>
     }"""
-    function = '<domain: "local", opset_import: ["": 21]> F (x) => (y) { y = LSTM (x) }'
+    function = '<domain: "local", opset_import: ["": 21]> F (x) => (y) { y = Divine (x) }'
     listing = (
-        "does not support: Det (ai.onnx, 3 nodes), LSTM (ai.onnx, 1 node), "
-        "CastMap (ai.onnx.ml, 1 node), Relu (com.example, 1 node)"
+        "does not support: Conjure (ai.onnx, 3 nodes), Divine (ai.onnx, 1 node), "
+        "Guess (ai.onnx.ml, 1 node), Relu (com.example, 1 node)"
     )
     with refused("unsupported", listing):
         compile_model(parse(text, functions=function))

@@ -104,6 +104,17 @@ def test_a_layer_between_transposes_can_be_batched(op):
     assert_matches_onnxruntime(model, *RUNS)
 
 
+def test_a_reshape_that_moves_the_batch_keeps_it_batchable():
+    model = parse("""(float[n, 3] x) => (float[n, 5] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        shape = Shape (x)
+        longer = Concat <axis = 0> (one, shape)
+        step = Reshape (x, longer)
+        all, h = GRU <hidden_size = 5> (step, w, r, b)
+        y = Squeeze (h, zero)
+    }""")
+    assert batches(compile_model(with_weights(model, **weight_shapes("GRU", 1))))
+
+
 @pytest.mark.parametrize("length", [-1, 5])
 def test_a_length_outside_the_sequence_fails_the_call(length):
     inputs = {

@@ -75,6 +75,27 @@ def test_splitting_a_fixed_axis():
     assert_matches_onnxruntime(model, {"n": 3})
 
 
+def test_repeat_interleave_as_pytorch_writes_it():
+    model = parse("""(float[2, t] x, int64[t] repeats) => (float[2, ?] y)
+        <int64[1] two = {2}, int64[1] axes = {1}> {
+        count = Shape (repeats)
+        ones = ConstantOfShape <value = int64[1] {1}> (count)
+        times = SplitToSequence (repeats, ones)
+        columns = SplitToSequence <axis = 1> (x, ones)
+        none = SequenceEmpty ()
+        list = Loop (count, , none) <body = b (int64[1] i, bool go, so_far) => (bool on, longer) {
+            on = Identity (go)
+            width = SequenceAt (times, i)
+            column = SequenceAt (columns, i)
+            shape = Concat <axis = 0> (two, width)
+            item = Expand (column, shape)
+            longer = SequenceInsert (so_far, item)
+        }>
+        y = ConcatFromSequence <axis = 1> (list)
+    }""")
+    assert_matches_onnxruntime(model, {"t": 1, "repeats": [2]}, {"t": 4, "repeats": [1, 0, 3, 2]})
+
+
 def test_unbind_and_append_as_torchscript_writes_them():
     model = parse("""(float[n, t, 2] x) => (float[n, t, 2] y) <bool yes = {1}> {
         steps = SplitToSequence <axis = 1, keepdims = 0> (x)

@@ -1,6 +1,7 @@
 """Fourier transforms, windows and determinants."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from batching import batches
 from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, parse, refused
@@ -90,8 +91,11 @@ def test_a_mel_spectrogram():
     x = RANDOM.normal(size=(2, 1000, 1)).astype(np.float32)
     frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 400, axis=1)[:, ::160]
     expected = np.fft.rfft(frames * np.hanning(401)[:-1])
-    assert_accurate(executable.run({"x": x})["spectrum"], as_pairs(expected))
-    assert_matches_onnxruntime(model, {"n": 1, "t": 400, "x": x[:1, :400] / 50})
+    outputs = executable.run({"x": x})
+    assert_accurate(outputs["spectrum"], as_pairs(expected))
+    # ONNX Runtime's transform of this length is the less accurate.
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    assert_same(outputs["mel"], session.run(["mel"], {"x": x})[0], rtol=1e-3)
     with refused("invalid_argument", "a frame of 400 samples is longer than the signal"):
         executable.run({"x": x[:, :399]})
 

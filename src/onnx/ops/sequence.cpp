@@ -105,6 +105,14 @@ Sequence split_into_list(Expr x, int axis, const Dims& sizes) {
   return Sequence(std::move(parts), x.dtype());
 }
 
+Sequence split_equally(Expr x, int axis, const Dim& count, const Dim& size) {
+  require_total(x, axis, count * size);
+  Dims shape = x.shape();
+  shape[axis] = size;
+  shape.insert(shape.begin() + axis, count);
+  return Sequence::unstacked(move_axis(x.reshape(shape), axis, 0));
+}
+
 /// `sizes` is an int64 vector of any length, and `widest` is at least its largest element.
 Sequence split_into_stack(Expr x, int axis, Expr sizes, const Dim& widest) {
   graph::Builder& builder = x.builder();
@@ -121,6 +129,11 @@ Sequence split_by_sizes(Node& node, Expr x, int axis) {
   if (given.size().constant() && given.size().offset() <= graph::kSmallTensor) {
     return split_into_list(x, axis, node.extents_input(1));
   }
+  // PyTorch's repeat_interleave splits by a vector of ones, and needs to know the parts' shape.
+  if (const auto size = graph::known_splat_scalar(given.value());
+      size && is_integer(size->dtype) && size->integer > 0) {
+    return split_equally(x, axis, given.size(), size->integer);
+  }
   const Expr sizes = checked_lengths(given, x.extent(axis));
   require_total(x, axis, node.read_extent(sizes.sum({0})));
   return split_into_stack(x, axis, sizes, node.read_extent(max(sizes.reduce(Fn::kMax, {0}), 0)));
@@ -133,10 +146,7 @@ Sequence split_evenly(Node& node, Expr x, int axis, Dim size) {
   size = max(min(size, INGOT_MAX_EXTENT), 1);
   const Dim extent = x.extent(axis);
   if (const auto count = exact_div(extent, size)) {
-    Dims shape = x.shape();
-    shape[axis] = size;
-    shape.insert(shape.begin() + axis, *count);
-    return Sequence::unstacked(move_axis(x.reshape(shape), axis, 0));
+    return split_equally(x, axis, *count, size);
   }
   const Dim count = node.builder().checked_extent(ceil_div(extent, size));
   if (count.constant() && count.offset() <= graph::kSmallTensor) {
