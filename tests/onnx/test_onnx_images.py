@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx.reference
 import pytest
+from batching import batches
 from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, refused
 from test_onnx_operators import floats, ints, model_of, sizes
 
@@ -278,7 +279,21 @@ def test_resizing_as_exporters_write_it(opset):
         for (mode, transform), by in itertools.product(methods, ["_scales", "_nothing, _sizes"]):
             nodes += f"""{mode}{len(by)} = Resize <mode = "{mode}", nearest_mode = "floor",
                 coordinate_transformation_mode = "{transform}"> (x, _nothing, {by})"""
-    model = model_of("float[n, 3, h, w] x", nodes, opset)
+    model = model_of("float[n, 19, h, w] x", nodes, opset)
     assert_matches_onnxruntime(model, {"n": 2, "h": 5, "w": 12}, {"n": 1, "h": 14, "w": 2})
     for output in compile_model(model).outputs:
-        assert tuple(output.shape[:2]) == ("n", 3)
+        assert tuple(output.shape[:2]) == ("n", 19)
+
+
+def test_rows_stay_apart():
+    nodes = f"""{ints("_size", 4, 4)} {ints("_block", 2, 2)} {ints("_k", 2)}
+        _w = Constant <value = float[2, 2, 1, 2] {{1, 2, 3, 4, 5, 6, 7, 8}}> ()
+        a = GridSample (x, grid)  b, c = TopK (x, _k)
+        d = Resize <axes = [2, 3], mode = "linear", antialias = 1> (x, "", "", _size)
+        e = CenterCropPad <axes = [2, 3]> (x, _size)
+        f = Col2Im (columns, _size, _block)
+        g = ConvTranspose <strides = [2, 2], dilations = [1, 3]> (x, _w)
+        h = DeformConv <offset_group = 2> (x, _w, offsets)"""
+    inputs = """float[n, 2, 5, 6] x, float[n, 3, 3, 2] grid, float[n, 8, 9] columns,
+        float[n, 8, 5, 5] offsets"""
+    assert batches(compile_model(model_of(inputs, nodes)))

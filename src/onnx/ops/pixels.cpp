@@ -17,7 +17,7 @@ Expr table_of(Expr images) {
   const Dim& count = images.extent(0);
   const Dim& channels = images.extent(1);
   const Dim pixels = graph::product(images.extents(2, images.rank()));
-  return images.transpose(joined(joined({0}, axis_range(2, images.rank())), {1}))
+  return channels_last(images)
       .reshape({count, pixels * channels})
       .pad(1, 0, channels, 0)
       .reshape({count, pixels + 1, channels});
@@ -45,15 +45,12 @@ Taps cubic_taps(Expr coordinates, double a) {
   const Expr step = steps(coordinates, -1, 4);
   const Expr base = floor(as_tap(coordinates));
   const Expr distance = abs(as_tap(coordinates) - base - step);
-  return {base + step, select(distance <= 1, cubic_near(distance, a), cubic_far(distance, a))};
+  return {base + step, cubic_weight(distance, a)};
 }
 
-Expr cubic_near(Expr distance, double a) {
-  return (distance * (a + 2) - (a + 3)) * distance * distance + 1;
-}
-
-Expr cubic_far(Expr distance, double a) {
-  return (((distance - 5) * distance + 8) * distance - 4) * a;
+Expr cubic_weight(Expr distance, double a) {
+  return select(distance <= 1, (distance * (a + 2) - (a + 3)) * distance * distance + 1,
+                (((distance - 5) * distance + 8) * distance - 4) * a);
 }
 
 Pixels::Pixels(Expr images)

@@ -19,9 +19,8 @@ Taps nearest_taps(Expr coordinates);
 Taps linear_taps(Expr coordinates);
 Taps cubic_taps(Expr coordinates, double a);
 
-/// Keys' cubic at a distance of at most 1, and at one from 1 to 2.
-Expr cubic_near(Expr distance, double a);
-Expr cubic_far(Expr distance, double a);
+/// Keys' cubic filter, at a distance of at most 2.
+Expr cubic_weight(Expr distance, double a);
 
 /// Images laid out so that a pixel's channels can be read together.
 class Pixels {
@@ -43,9 +42,13 @@ class Pixels {
 /// Combines what Pixels::read gave, into [points..., channels].
 inline Expr over_taps(Fn combine, Expr taps) { return taps.reduce(combine, {0}).squeeze({0}); }
 
-/// Turns [n, spatial..., channels] into [n, channels, spatial...].
+/// Between [n, spatial..., channels] and [n, channels, spatial...].
 inline Expr channels_first(Expr x) {
   return x.transpose(joined({0, x.rank() - 1}, axis_range(1, x.rank() - 1)));
+}
+
+inline Expr channels_last(Expr x) {
+  return x.transpose(joined(joined({0}, axis_range(2, x.rank())), {1}));
 }
 
 /// The float dtype that holds enough of `dtype`'s digits to interpolate in.

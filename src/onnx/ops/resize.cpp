@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis after another. Coordinates are float32, as in other runtimes:
 // where one falls exactly between two elements, the precision decides which is nearest.
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -72,78 +73,45 @@ bool repeats_elements(const Method& method) {
          method.rounding.starts_with("round");
 }
 
-/// The weight of the element `tap` places after the one that the coordinate is `fraction` past.
-Expr tap_weight(const Method& method, Expr fraction, int tap) {
-  const Expr distance = abs(fraction - tap);
-  if (method.mode == "linear") return 1 - distance;
-  return tap == 0 || tap == 1 ? cubic_near(distance, method.cubic_a)
-                              : cubic_far(distance, method.cubic_a);
-}
-
 Expr take_clamped(Expr x, int axis, Expr position) {
   return x.take(axis, clamp(position.cast(DType::kInt64), 0, x.extent(axis) - 1));
 }
 
-Expr interpolate(const Method& method, Expr x, int axis, Expr coordinate) {
-  const int reach = method.mode == "cubic" ? 2 : 1;
-  const Expr base = floor(coordinate);
-  Expr sum = x.like(0);
-  Expr total_weight = x.like(0);
-  for (int tap = 1 - reach; tap <= reach; ++tap) {
-    const Expr position = base + tap;
-    Expr weight = tap_weight(method, coordinate - base, tap);
-    if (method.exclude_outside) {
-      weight = select((position >= 0) & (position < x.extent(axis)), weight, 0);
-    }
-    weight = weight.cast(x.dtype()).placed_at(axis, x.rank());
-    // An infinity must not reach the positions that give it no weight.
-    sum = sum + select(equal(weight, 0), 0, take_clamped(x, axis, position) * weight);
-    total_weight = total_weight + weight;
-  }
-  return method.exclude_outside ? sum / total_weight : sum;
-}
-
-/// Interpolates with a filter that is stretched to cover all the elements under an output.
-Expr smooth(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
+/// With antialiasing, the filter is stretched to cover all the elements under an output.
+Expr interpolate(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
   const int axis = to.axis;
   const int radius = method.mode == "cubic" ? 2 : 1;
-  const Expr shrink = select((to.scale < 1) & (as_real(node, to.extent) > 0), to.scale, 1);
+  const Expr shrink = method.antialias && !to.whole_scale
+                          ? select((to.scale < 1) & (as_real(node, to.extent) > 0), to.scale, 1)
+                          : coordinate.like(1);
   const Dim reach = node.read_extent(ceil(radius / shrink));
   const Expr tap = (node.iota(2 * reach) - (reach - 1)).cast(DType::kFloat32).placed_at(0, 2);
   const Expr position = floor(coordinate) + tap;
   const Expr distance = abs(position - coordinate) * shrink;
-  Expr weight = method.mode == "linear"
-                    ? 1 - distance
-                    : select(distance <= 1, cubic_near(distance, method.cubic_a),
-                             cubic_far(distance, method.cubic_a));
+  Expr weight = method.mode == "linear" ? 1 - distance : cubic_weight(distance, method.cubic_a);
   Expr counts = distance < radius;
   if (method.exclude_outside) counts = counts & (position >= 0) & (position < x.extent(axis));
   weight = select(counts, weight, 0).cast(x.dtype());
-  weight = (weight / weight.sum({0})).placed_at(axis, x.rank() + 1);
+  if (method.antialias || method.exclude_outside) weight = weight / weight.sum({0});
+  weight = weight.placed_at(axis, x.rank() + 1);
+  // An infinity must not reach the positions that give it no weight.
   const Expr terms = select(equal(weight, 0), 0, take_clamped(x, axis, position) * weight);
   return terms.sum({axis}).squeeze({axis});
 }
 
-Expr sample_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
-  if (method.mode == "nearest") {
-    return take_clamped(x, to.axis, nearest(method, coordinate, to.scale));
-  }
-  const bool may_shrink = !to.whole_scale && graph::known_splat(to.scale.value()).value_or(0) < 1;
-  return method.antialias && may_shrink ? smooth(node, method, x, to, coordinate)
-                                        : interpolate(method, x, to.axis, coordinate);
-}
-
-bool keeps_everything(Expr region) {
-  return graph::known_splat(element(region, 0).value()) == 0.0 &&
-         graph::known_splat(element(region, 1).value()) == 1.0;
+bool changes_nothing(const ResizedAxis& to) {
+  return to.whole_scale == 1 &&
+         (!to.region || (graph::known_splat(element(*to.region, 0).value()) == 0.0 &&
+                         graph::known_splat(element(*to.region, 1).value()) == 1.0));
 }
 
 Expr resize_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to) {
-  if (to.whole_scale == 1 && (!to.region || keeps_everything(*to.region))) return x;
   if (to.whole_scale && repeats_elements(method)) return x.repeat(to.axis, *to.whole_scale);
   const Dim& from = x.extent(to.axis);
   const Expr coordinate = source_coordinates(node, method, to, from);
-  const Expr y = sample_axis(node, method, x, to, coordinate);
+  const Expr y = method.mode == "nearest"
+                     ? take_clamped(x, to.axis, nearest(method, coordinate, to.scale))
+                     : interpolate(node, method, x, to, coordinate);
   if (!to.region) return y;
   const Expr outside = (coordinate < 0) | (coordinate > from - 1);
   return select(outside.placed_at(to.axis, x.rank()), method.extrapolation, y);
@@ -160,11 +128,26 @@ Expr rounded_to(DType dtype, Expr y) {
   return y.cast(dtype);
 }
 
-Expr resize_axes(Node& node, const Method& method, const std::vector<ResizedAxis>& axes) {
+/// So many channels come from a convolution and go to one, which both store them last.
+bool is_feature_map(Expr x, const std::vector<ResizedAxis>& axes) {
+  constexpr std::int64_t kManyChannels = 8;
+  return x.rank() > 2 && always_at_most(kManyChannels, x.extent(1)) &&
+         std::ranges::all_of(axes, [](const ResizedAxis& to) { return to.axis > 1; });
+}
+
+Expr resize_axes(Node& node, const Method& method, std::vector<ResizedAxis> axes) {
   const Expr x = node.input(0);
+  std::erase_if(axes, changes_nothing);
+  if (axes.empty()) return x;
   const bool rounds = method.mode != "nearest" && !is_float(x.dtype());
+  const bool transposed = is_feature_map(x, axes);
   Expr y = rounds ? x.cast(interpolation_dtype(x.dtype())) : x.widened();
-  for (const ResizedAxis& to : axes) y = resize_axis(node, method, y, to);
+  if (transposed) y = channels_last(y);
+  for (ResizedAxis& to : axes) {
+    if (transposed) --to.axis;
+    y = resize_axis(node, method, y, to);
+  }
+  if (transposed) y = channels_first(y);
   return rounds ? rounded_to(x.dtype(), y) : y.cast(x.dtype());
 }
 
@@ -268,7 +251,7 @@ Outputs resize(Node& node) {
     const Expr regions = node.float_input(1).expect_shape({2 * count}).cast(DType::kFloat32);
     for (int i = 0; i < std::ssize(axes); ++i) resized[i].region = regions.slice(0, i, 2, count);
   }
-  return resize_axes(node, method, resized);
+  return resize_axes(node, method, std::move(resized));
 }
 
 constexpr std::string_view kLimits =
