@@ -143,7 +143,8 @@ def test_wrong_attributes_are_refused(attributes, message):
 
 @pytest.mark.parametrize(("dtype", "per_column"), [(np.int8, True), (np.uint8, False)])
 def test_dynamic_quantize_lstm(dtype, per_column):
-    model = parse("""(float[t, n, 3] x, float[2, n, 5] h0) => (float[t, 2, n, 5] y, float[2, n, 5] c) {
+    model = parse("""(float[t, n, 3] x, float[2, n, 5] h0)
+            => (float[t, 2, n, 5] y, float[2, n, 5] c) {
         y, h, c = com.microsoft.DynamicQuantizeLSTM <hidden_size = 5, direction = "bidirectional">
             (x, w, r, b, , h0, , , w_scale, w_zero, r_scale, r_zero)
     }""")

@@ -46,7 +46,8 @@ def test_positions_that_are_known_only_at_run_time():
 )
 def test_splitting_a_free_axis(attributes, split):
     model = parse(f"""(int32[2, n, 3] x, int64 size, int64[k] sizes)
-            => (int64 count, int32[] last, int32[] all) <int64 three = {{3}}, int64 back = {{-1}}> {{
+            => (int64 count, int32[] last, int32[] all)
+        <int64 three = {{3}}, int64 back = {{-1}}> {{
         parts = SplitToSequence <axis = -2 {attributes}> (x {split})
         count = SequenceLength (parts)
         last = SequenceAt (parts, back)
@@ -171,7 +172,8 @@ def test_sequence_map(parts):
     model = parse(f"""(float[n] x, float[1] y) => (float[?] sums, int64[?] sizes)
         <int64 two = {{2}}> {{
         parts = {parts}
-        a, b = SequenceMap (parts, y) <body = f (float[?] u, float[1] v) => (float[?] s, int64[1] z) {{
+        a, b = SequenceMap (parts, y) <body = f (float[?] u, float[1] v)
+                => (float[?] s, int64[1] z) {{
             s = Add (u, v)
             z = Shape (u)
         }}>
@@ -212,7 +214,7 @@ def test_an_optional_that_a_loop_fills():
         last = Loop (count, , none) <body = b (int64 i, bool go, maybe) => (go, next) {
             has = OptionalHasElement (maybe)
             sum = If (has) <
-                then_branch = t () => (r) { before = OptionalGetElement (maybe) r = Add (before, x) },
+                then_branch = t () => (r) { old = OptionalGetElement (maybe) r = Add (old, x) },
                 else_branch = e () => (r) { r = Identity (x) }>
             next = Optional (sum)
         }>

@@ -147,7 +147,7 @@ Dims radices_covering(graph::Builder& builder, const Dim& length) {
 /// With j k = (j^2 + k^2 - (k - j)^2) / 2, the sums are a convolution with a chirp.
 Expr by_convolution(Expr x, const Dim& bins, bool inverse) {
   graph::Builder& builder = x.builder();
-  const Dim length = x.extent(2);
+  const Dim& length = x.extent(2);
   const Dims radices = radices_covering(builder, length + bins);
   const Dim period = product(radices);
   const Expr places = Expr(builder, builder.iota(length)).placed_at(2, 3);

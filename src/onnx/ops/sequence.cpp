@@ -144,7 +144,7 @@ Sequence split_evenly(Node& node, Expr x, int axis, Dim size) {
   node.builder().require({graph::at_most(1, size)}, "the parts' size must be positive, but is %d",
                          {size});
   size = max(min(size, INGOT_MAX_EXTENT), 1);
-  const Dim extent = x.extent(axis);
+  const Dim& extent = x.extent(axis);
   if (const auto count = exact_div(extent, size)) {
     return split_equally(x, axis, *count, size);
   }
