@@ -6,7 +6,9 @@
 #include "core/fail.h"
 #include "engine/opener.h"
 #include "engine/progress_bar.h"
+#include "engine/source.h"
 #include "runtime/executable.h"
+#include "server/repository/uploaded_folder.h"
 
 namespace ingot {
 namespace {
@@ -18,7 +20,29 @@ bool is_name_character(char c) {
          c == '_' || c == '-';
 }
 
-Executable compile_onnx(const auto& onnx, CompileOptions own, const server::LoaderOptions& server) {
+using Prepared = decltype(server::AddedModel::source);
+
+/// With a copy of the model, for workers to read whenever they start.
+server::RefusedModel with_file(std::span<const std::byte> onnx, server::RefusedModel refused) {
+  const auto folder =
+      std::make_shared<server::UploadedFolder>(std::map<std::string, std::string>());
+  refused.file = fs::absolute(folder->path() / "model.onnx");
+  refused.owner = folder;
+  File(refused.file, O_WRONLY | O_CREAT | O_EXCL).write(onnx);
+  return refused;
+}
+
+server::RefusedModel with_file(const fs::path& onnx, server::RefusedModel refused) {
+  File file(onnx, O_RDONLY | O_NONBLOCK);
+  if (const Source source(file, /*threads=*/0); !source.has_external_data()) {
+    return with_file(Mapping(source.copy()).bytes(), std::move(refused));
+  }
+  // External data is too large to copy.
+  refused.file = fs::absolute(onnx);
+  return refused;
+}
+
+Prepared compile_onnx(const auto& onnx, CompileOptions own, const server::LoaderOptions& server) {
   CompileOptions shared = server.compile_options;
   own.dims.merge(shared.dims);
   own.shapes.merge(shared.shapes);
@@ -32,7 +56,12 @@ Executable compile_onnx(const auto& onnx, CompileOptions own, const server::Load
     if (server.compile_settings.progress) server.compile_settings.progress(stage, fraction);
     bar.show(stage, fraction);
   };
-  return compile(onnx, own, settings);
+  try {
+    return compile(onnx, own, settings);
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnsupported) throw;
+    return with_file(onnx, {.reason = error.what(), .options = std::move(own)});
+  }
 }
 
 /// The original may map a file that its owner is free to overwrite.
@@ -43,7 +72,7 @@ Executable private_copy(const Executable& original, const std::string& name) {
                                 original.from_cache());
 }
 
-Executable executable_of(const NewModel& model, const server::LoaderOptions& options) {
+Prepared source_of(const NewModel& model, const server::LoaderOptions& options) {
   const CompileOptions& own = model.compile_options;
   if (const auto* bytes = std::get_if<std::vector<std::byte>>(&model.source)) {
     return compile_onnx(std::span(*bytes), own, options);
@@ -79,7 +108,7 @@ server::AddedModel prepare(NewModel model, const server::LoaderOptions& options)
   if (auto* loader = std::get_if<server::BackendLoader>(&model.source)) {
     return {model.name, model.version, model.config_json, std::move(*loader)};
   }
-  return {model.name, model.version, model.config_json, executable_of(model, options)};
+  return {model.name, model.version, model.config_json, source_of(model, options)};
 }
 
 }  // namespace ingot

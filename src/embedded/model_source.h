@@ -28,7 +28,8 @@ struct NewModel {
 /// Throws unless the name and the version can be in a URL and in a repository.
 void check_identity(const NewModel& model);
 
-/// Compiles the model if need be. Nothing that becomes of the caller's files can reach the result.
+/// Compiles the model if need be. Nothing that becomes of the caller's files can reach the result,
+/// unless it falls back and has external data.
 server::AddedModel prepare(NewModel model, const server::LoaderOptions& options);
 
 }  // namespace ingot

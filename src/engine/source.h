@@ -23,6 +23,7 @@ class Source {
   /// Of the model and its external data. With none, it is digest_contents() of the model.
   [[nodiscard]] const std::string& digest() const { return digest_; }
 
+  [[nodiscard]] bool has_external_data() const { return !externals_.empty(); }
   /// Throws if external data has been written or replaced since it was hashed.
   void check_unchanged() const;
 

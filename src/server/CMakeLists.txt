@@ -44,9 +44,9 @@ server_sources(protocol
   packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp
   slow_readers.cpp)
 server_sources(repository
-  binding.cpp compiled_model.cpp deployment.cpp hosted_model.cpp life_cycle.cpp listing.cpp
-  loader.cpp model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp step_graph.cpp
-  uploaded_folder.cpp warm_up.cpp)
+  binding.cpp compiled_model.cpp deployment.cpp fallback.cpp hosted_model.cpp life_cycle.cpp
+  listing.cpp loader.cpp model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp
+  step_graph.cpp uploaded_folder.cpp warm_up.cpp)
 server_sources(scheduling
   batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
   ensemble_run.cpp host.cpp hosts.cpp load_waits.cpp

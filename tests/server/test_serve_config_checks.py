@@ -410,7 +410,6 @@ def test_the_flag_sets_only_a_batch_size_that_the_configuration_leaves_out(tmp_p
 
 
 def test_a_random_model_is_never_cached(tmp_path):
-    """The compiler refuses random operators. Once it takes them, the loader must know of them."""
     cached = "response_cache { enable: true }"
     write_model(tmp_path, "noise", cached, {1: NOISE})
     write_model(tmp_path, "mlp", cached, {1: MODELS["mlp"]})

@@ -53,6 +53,14 @@ class TritonError:
         return f"TritonError({self._message!r}, TritonError.{self._code.name})"
 
 
+class Refusal(Exception):
+    """Of a built-in model, whose user is better served by the message than by a traceback."""
+
+    def __init__(self, message: str, code: int = TritonError.UNSUPPORTED) -> None:
+        super().__init__(message)
+        self.error = TritonError(message, code)
+
+
 _CODES = {
     "internal": _ErrorCode.INTERNAL,
     "not_found": _ErrorCode.NOT_FOUND,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .batch import Batch
 from .connection import Connection
-from .errors import TritonError, TritonModelException, describe, write_error
+from .errors import Refusal, TritonError, TritonModelException, describe, write_error
 from .frames import Message
 from .housekeeping import Housekeeping
 from .model_config import ModelConfig, using_decoupled_model_transaction_policy
@@ -111,7 +111,11 @@ class Worker:
             file = Path(order["file"]).absolute()
             self.session.model_dir = str(file.parent)
             self.session.verbose = bool(order.get("verbose"))
-            if self._model_class is None:
+            if "built_in" in order:
+                from .fallback import built_in_model_class
+
+                self._model_class = built_in_model_class(file, order["built_in"])
+            elif self._model_class is None:
                 step = f"importing {file.name}"
                 self._model_class = load_model_class(file)
             if "complete" not in order:
@@ -120,6 +124,8 @@ class Worker:
             elif hasattr(self._model_class, "auto_complete_config"):
                 step = "auto_complete_config"
                 started["config"] = self._complete(order["complete"])
+        except Refusal as refusal:
+            started["error"] = write_error(refusal.error)
         except BaseException as error:
             started["error"] = write_error(TritonError(f"{step} failed: {describe(error)}"))
         self._connection.tell(started)

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "cli/model_file.h"
 #include "cli/serve/flags.h"
 #include "cli/serve/report.h"
 #include "cli/serve/startup.h"
@@ -44,10 +45,22 @@ void raise_file_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+void add_file(server::ModelManager& manager, const ModelFile& file, const CompileFlags& flags) {
+  std::optional<Executable> executable;
+  try {
+    executable = flags.open(file.path, /*allow_foreign=*/false, server::load_private_copy);
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnsupported || is_executable(file.path)) throw;
+    return manager.add({.name = file.name,
+                        .source = server::RefusedModel{std::filesystem::absolute(file.path),
+                                                       error.what(), flags.options()}});
+  }
+  manager.add(file.name, *executable);
+}
+
 void load_models(server::Server& server, const ServeCall& call) {
-  for (const auto& [name, path] : call.files) {
-    server.manager().add(
-        name, call.compile.open(path, /*allow_foreign=*/false, server::load_private_copy));
+  for (const ModelFile& file : call.files) {
+    add_file(server.manager(), file, call.compile);
     throw_if_stop_requested();
   }
   server.manager().start();

@@ -243,6 +243,8 @@ class Flags {
              [this](const std::string& setting) { apply_backend_config(setting, call_); });
     repeated("--cache-config", "SETTING", "local,size=BYTES makes a response cache",
              [this](const std::string& setting) { apply_cache_config(setting, call_); });
+    boolean("--allow-fallback", models.loader.allow_fallback,
+            "Whether a model that cannot be compiled runs on ONNX Runtime or PyTorch");
     boolean("--exit-on-error", call_.exit_on_error, "Whether a broken model fails the start");
     app_.add_flag("--dry-run", call_.dry_run, "Say how each model would be served, and exit");
   }

@@ -23,8 +23,8 @@ constexpr Format kFormats[] = {
     {"onnxruntime", "onnxruntime_onnx", "model.onnx"},
     {"ingot", "ingot", "model.ingot"},
     {"python", "", "model.py"},
-    {"tensorrt", "tensorrt_plan", "model.plan"},
     {"pytorch", "pytorch_libtorch", "model.pt"},
+    {"tensorrt", "tensorrt_plan", "model.plan"},
     {"tensorflow", "tensorflow_savedmodel", "model.savedmodel"},
     {"tensorflow", "tensorflow_graphdef", "model.graphdef"},
     {"openvino", "", "model.xml"},
@@ -32,6 +32,7 @@ constexpr Format kFormats[] = {
 constexpr const Format& kOnnx = kFormats[0];
 constexpr const Format& kIngot = kFormats[1];
 constexpr const Format& kPython = kFormats[2];
+constexpr const Format& kPyTorch = kFormats[3];
 
 constexpr int kSequenceInstances = 2;
 
@@ -96,21 +97,23 @@ void complete_backend(Config& config, const fs::path& version_folder) {
   if (format == nullptr) {
     if (!config->backend().empty()) return;
     if (!config->platform().empty()) {
-      config.fail("platform", "is '{}': expected onnxruntime_onnx, ingot or ensemble, or a backend",
-                  config->platform());
+      config.fail(
+          "platform",
+          "is '{}': expected onnxruntime_onnx, pytorch_libtorch, ingot or ensemble, or a backend",
+          config->platform());
     }
     if (!config->default_model_filename().empty()) {
       config.fail("default_model_filename",
-                  "ends in neither .onnx nor .ingot nor .py: name the backend");
+                  "ends in neither .onnx nor .ingot nor .py nor .pt: name the backend");
     }
-    fail(Code::kNotFound, "'{}' has neither model.onnx nor model.ingot nor model.py",
+    fail(Code::kNotFound, "'{}' has neither model.onnx nor model.ingot nor model.py nor model.pt",
          version_folder.string());
   }
   inference::ModelConfig& message = config.edit();
   message.set_backend(std::string(format->backend));
   if (message.platform().empty()) message.set_platform(std::string(format->platform));
-  if (is_python(config) && message.default_model_filename().empty()) {
-    message.set_default_model_filename(std::string(kPython.file));
+  if ((is_python(config) || is_pytorch(config)) && message.default_model_filename().empty()) {
+    message.set_default_model_filename(std::string(format->file));
   }
   if (!is_compiled(config)) return;
   if (message.platform() != kOnnx.platform && message.platform() != kIngot.platform) {
@@ -130,6 +133,8 @@ bool is_compiled(const Config& config) {
 
 bool is_python(const Config& config) { return config->backend() == kPython.backend; }
 
+bool is_pytorch(const Config& config) { return config->backend() == kPyTorch.backend; }
+
 bool is_exported(const Config& config) {
   return is_python(config) && config->parameters().contains("shared-memory-socket");
 }
@@ -142,33 +147,38 @@ bool leaves_batch_size(const Config& config) {
   return is_partial(config) && config->max_batch_size() == 0;
 }
 
-void complete_from(const Executable& executable, const Completion& completion, Config& config) {
+void complete_from(const ModelOutline& model, const Completion& completion, Config& config) {
   inference::ModelConfig& message = config.edit();
   if (leaves_batch_size(config)) {
-    std::optional<bool> batched = omit_an_axis(message.input(), executable.inputs());
-    if (!batched) batched = omit_an_axis(message.output(), executable.outputs());
-    if (batched.value_or(executable.rows_independent())) {
+    std::optional<bool> batched = omit_an_axis(message.input(), model.inputs);
+    if (!batched) batched = omit_an_axis(message.output(), model.outputs);
+    if (batched.value_or(model.rows_independent)) {
       message.set_max_batch_size(static_cast<std::int32_t>(completion.max_batch_size));
     }
   }
   const bool batched = message.max_batch_size() > 0;
   if (message.input().empty()) {
     const std::set<std::string> supplied = supplied_inputs(config);
-    for (const TensorSpec& spec : executable.inputs()) {
+    for (const TensorSpec& spec : model.inputs) {
       if (!supplied.contains(spec.name)) describe(spec, batched, completion, *message.add_input());
     }
   }
   if (message.output().empty()) {
-    for (const TensorSpec& spec : executable.outputs()) {
+    for (const TensorSpec& spec : model.outputs) {
       describe(spec, batched, completion, *message.add_output());
     }
   }
-  if (batched &&
+  if (batched && completion.adds_batcher &&
       message.scheduling_choice_case() == inference::ModelConfig::SCHEDULING_CHOICE_NOT_SET) {
     auto* queue = message.mutable_dynamic_batching()->mutable_default_queue_policy();
     queue->set_allow_timeout_override(true);
     queue->set_max_queue_size(static_cast<std::uint32_t>(completion.max_queue_size));
   }
+}
+
+void complete_from(const Executable& executable, const Completion& completion, Config& config) {
+  complete_from({executable.inputs(), executable.outputs(), executable.rows_independent()},
+                completion, config);
 }
 
 void complete_from(const inference::ModelConfig& completed, Config& config) {

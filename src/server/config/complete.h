@@ -19,6 +19,7 @@ void complete_backend(Config& config, const std::filesystem::path& version_folde
 /// Whether the backend is one whose models are executables.
 bool is_compiled(const Config& config);
 bool is_python(const Config& config);
+bool is_pytorch(const Config& config);
 /// Whether the model stands for a function that another process has bound, and schedules.
 bool is_exported(const Config& config);
 
@@ -33,9 +34,19 @@ struct Completion {
   /// Whether a tensor with no axis but the batch's gets one of size 1, as under Triton, whose dims
   /// cannot be empty.
   bool pads_empty_dims = true;
+  /// Whether a model with a batch axis and no scheduler gets dynamic_batching.
+  bool adds_batcher = true;
+};
+
+/// What a model's file tells. The tensors are borrowed.
+struct ModelOutline {
+  const std::vector<TensorSpec>& inputs;
+  const std::vector<TensorSpec>& outputs;
+  bool rows_independent = false;
 };
 
 /// Completes a partial configuration: its tensors, its batch size and its scheduler.
+void complete_from(const ModelOutline& model, const Completion& completion, Config& config);
 void complete_from(const Executable& executable, const Completion& completion, Config& config);
 /// Takes from what a model.py made of the configuration the fields that Triton lets it change.
 void complete_from(const inference::ModelConfig& completed, Config& config);

@@ -7,7 +7,15 @@
 namespace ingot::server {
 namespace {
 
-/// The index among `specs` of the tensor that `field` declares, which must have its dtype.
+void check_rank(const Config& config, const std::string& field, std::size_t rank,
+                const TensorSpec& actual) {
+  if (actual.shape.size() == rank) return;
+  config.fail(field, "gives '{}' the rank {}, but the model's shape is {}", actual.name, rank,
+              to_string(actual.shape));
+}
+
+}  // namespace
+
 std::size_t find_tensor(const Config& config, const std::string& field, const TensorSpec& declared,
                         std::string_view role, const std::vector<TensorSpec>& specs) {
   const std::size_t index = index_of(specs, declared.name);
@@ -39,15 +47,6 @@ void check_shape(const Config& config, const std::string& field, const TensorSpe
                 to_string(actual.shape));
   }
 }
-
-void check_rank(const Config& config, const std::string& field, std::size_t rank,
-                const TensorSpec& actual) {
-  if (actual.shape.size() == rank) return;
-  config.fail(field, "gives '{}' the rank {}, but the model's shape is {}", actual.name, rank,
-              to_string(actual.shape));
-}
-
-}  // namespace
 
 Binding::Binding(const Config& config, Executable executable, const std::set<std::string>& absent)
     : executable_(std::move(executable)),

@@ -13,6 +13,14 @@
 
 namespace ingot::server {
 
+/// The index among the model's `specs` of the tensor that `field` declares, which must have its
+/// dtype. `role` is "input" or "output".
+std::size_t find_tensor(const Config& config, const std::string& field, const TensorSpec& declared,
+                        std::string_view role, const std::vector<TensorSpec>& specs);
+/// Throws unless the shapes agree, and the model's has any batch axis that `config` gives it.
+void check_shape(const Config& config, const std::string& field, const TensorSpec& declared,
+                 const TensorSpec& actual);
+
 /// Calls an executable with tensors as a configuration numbers them. Thread-safe.
 class Binding {
  public:

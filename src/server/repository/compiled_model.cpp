@@ -25,6 +25,11 @@ using Names = std::set<std::string>;
 /// A model is compiled once for each choice of them.
 constexpr std::size_t kMostOptionalInputs = 4;
 
+/// Tells the compiler's Code::kUnsupported from a configuration's and an .ingot file's.
+struct CompilerRefusal : Error {
+  using Error::Error;
+};
+
 /// A model's file, which gives executables.
 class ModelFile {
  public:
@@ -35,6 +40,8 @@ class ModelFile {
       fail(Code::kNotFound, "'{}' is missing, or is not a regular file", path_.string());
     }
   }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
 
   /// Whether to tell the compiler that all inputs have as many rows.
   void assume_one_batch_axis(bool assumed) {
@@ -75,7 +82,12 @@ class ModelFile {
     if (one_batch_axis_) options.options.emplace("one_batch_axis", "true");
     CompileSettings settings = options_.compile_settings;
     settings.load.allow_foreign = false;
-    return compile(path_, options, settings);
+    try {
+      return compile(path_, options, settings);
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnsupported) throw;
+      throw CompilerRefusal(error.code(), error.what());
+    }
   }
 
   fs::path path_;
@@ -178,15 +190,7 @@ Completion completion_for(const LoaderOptions& options) {
   return {.max_batch_size = options.max_batch_size, .max_queue_size = options.max_queue_size};
 }
 
-}  // namespace
-
-CompiledModel open_compiled_model(const fs::path& path, const LoaderOptions& options,
-                                  Config& config) {
-  if (config->model_transaction_policy().decoupled()) {
-    config.refuse("model_transaction_policy",
-                  "is decoupled, but a compiled model gives each request one response");
-  }
-  ModelFile file(path, options);
+CompiledModel open(ModelFile& file, const LoaderOptions& options, Config& config) {
   file.assume_one_batch_axis(has_one_batch_axis(config));
   const bool declares_inputs = !config->input().empty();
   if (is_partial(config)) {
@@ -227,6 +231,25 @@ CompiledModel open_compiled_model(const fs::path& path, const LoaderOptions& opt
     variants.push_back(bind_specialised(file, absent, config));
   }
   return make_model(std::move(variants), std::move(optional));
+}
+
+}  // namespace
+
+std::variant<CompiledModel, RefusedModel> open_compiled_model(const fs::path& path,
+                                                              const LoaderOptions& options,
+                                                              Config& config) {
+  if (config->model_transaction_policy().decoupled()) {
+    config.refuse("model_transaction_policy",
+                  "is decoupled, but a compiled model gives each request one response");
+  }
+  ModelFile file(path, options);
+  Config given = config;
+  try {
+    return open(file, options, config);
+  } catch (const CompilerRefusal& refusal) {
+    config = std::move(given);
+    return RefusedModel{fs::absolute(file.path()), refusal.what(), options.compile_options};
+  }
 }
 
 CompiledModel adopt_executable(const Executable& executable, const LoaderOptions& options,

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <variant>
 
 #include "ingot/executable.h"
 #include "server/backends/backend.h"
@@ -18,9 +19,10 @@ struct CompiledModel {
 };
 
 /// Compiles an ONNX model for the shapes in `config`, or loads an .ingot file. Completes `config`
-/// from it, and throws if they disagree.
-CompiledModel open_compiled_model(const std::filesystem::path& path, const LoaderOptions& options,
-                                  Config& config);
+/// from it, and throws if they disagree. A model that is refused leaves `config` as it was.
+std::variant<CompiledModel, RefusedModel> open_compiled_model(const std::filesystem::path& path,
+                                                              const LoaderOptions& options,
+                                                              Config& config);
 
 /// The same for an executable that has no configuration. Clients see its tensors as they are.
 CompiledModel adopt_executable(const Executable& executable, const LoaderOptions& options,

@@ -57,17 +57,23 @@ Hosting hosting_for(const HostedFiles& files, const Hosts& hosts, const LoaderOp
 
 }  // namespace
 
-void complete_from_python(Config& config, std::int64_t version, const HostedFiles& files,
-                          const LoadContext& context) {
+std::optional<std::string> ask_worker(const Config& config, std::int64_t version,
+                                      const HostedFiles& files, const LoadContext& context,
+                                      const BuiltInModel* built_in) {
   const Model model{.name = config->name(), .version = version};
   const Hosting hosting = hosting_for(files, hosts_of(config, context), context.options);
   std::map<std::string, std::string> parameters = parameters_of(config);
-  const std::optional<std::string> json = complete_python_config(
-      {.model = model,
-       .parameters = parameters,
-       .folder = files.version_folder,
-       .hosting = &hosting},
-      config_to_json(serialise(with_defaults(config, /*hosted=*/true))), context.options.python);
+  return complete_python_config({.model = model,
+                                 .parameters = parameters,
+                                 .folder = files.version_folder,
+                                 .hosting = &hosting},
+                                config_to_json(serialise(with_defaults(config, /*hosted=*/true))),
+                                context.options.python, built_in);
+}
+
+void complete_from_python(Config& config, std::int64_t version, const HostedFiles& files,
+                          const LoadContext& context) {
+  const std::optional<std::string> json = ask_worker(config, version, files, context);
   if (!json) {
     if (!config.source().fields_set.empty()) return;
     fail(Code::kInvalidArgument,

@@ -4,8 +4,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "server/backends/backend.h"
+#include "server/backends/python/python_backend.h"
 #include "server/config/config.h"
 #include "server/config/signature.h"
 #include "server/repository/loader.h"
@@ -20,6 +23,11 @@ struct HostedFiles {
   std::filesystem::path file;
   std::shared_ptr<const void> owner;
 };
+
+/// What `auto_complete_config` makes of `config`, as JSON; nothing if the model has no such method.
+std::optional<std::string> ask_worker(const Config& config, std::int64_t version,
+                                      const HostedFiles& files, const LoadContext& context,
+                                      const BuiltInModel* built_in = nullptr);
 
 /// Adds to `config` what the model.py's `auto_complete_config` says, and checks the result.
 void complete_from_python(Config& config, std::int64_t version, const HostedFiles& files,

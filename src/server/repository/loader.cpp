@@ -16,6 +16,7 @@
 #include "server/config/validate.h"
 #include "server/observability/statistics.h"
 #include "server/repository/compiled_model.h"
+#include "server/repository/fallback.h"
 #include "server/repository/hosted_model.h"
 #include "server/repository/reshape.h"
 #include "server/repository/warm_up.h"
@@ -116,11 +117,12 @@ class VersionLoader {
     }
     complete_backend(config_, version_folder_);
     if (is_python(config_)) return serve_python();
+    // Its warnings are not for a model that falls back.
+    check_unhosted_support(config_.silent());
+    if (is_pytorch(config_)) return serve_pytorch();
+    if (is_compiled(config_)) return serve_compiled();
     check_unhosted_support(config_);
-    if (!is_compiled(config_)) return serve(find_backend());
-    chooses_batch_size_ = leaves_batch_size(config_);
-    return serve(open_compiled_model(model_file(config_, model_folder_, model_->version),
-                                     context_.options, config_));
+    return serve(find_backend());
   }
 
   std::shared_ptr<const Model> load_like(const Model& earlier) && {
@@ -130,7 +132,8 @@ class VersionLoader {
 
   /// Unlike in a config.pbtxt, a max_batch_size of 0 that is `stated` turns batching off.
   std::shared_ptr<const Model> adopt(const Executable& executable, bool stated) && {
-    check_fit_for_executable();
+    check_unhosted_support(config_);
+    check_fit_for_added_model();
     config_.edit().set_platform("ingot");
     config_.edit().set_backend("ingot");
     chooses_batch_size_ = !stated && leaves_batch_size(config_);
@@ -148,6 +151,17 @@ class VersionLoader {
     return model;
   }
 
+  std::shared_ptr<const Model> adopt(const RefusedModel& refused, bool stated) && {
+    check_unhosted_support(config_.silent());
+    check_fit_for_added_model();
+    config_.edit().set_platform("onnxruntime_onnx");
+    config_.edit().set_backend("onnxruntime");
+    hosted_ = {
+        .version_folder = refused.file.parent_path(), .file = refused.file, .owner = refused.owner};
+    return serve_refused(refused, {.max_batch_size = stated ? 0 : context_.options.max_batch_size,
+                                   .pads_empty_dims = false});
+  }
+
   std::shared_ptr<const Model> adopt_code(const BackendLoader& load_backend) && {
     if (config_->has_ensemble_scheduling() || is_compiled(config_)) {
       config_.fail(is_compiled(config_) ? "backend" : "ensemble_scheduling",
@@ -158,8 +172,7 @@ class VersionLoader {
   }
 
  private:
-  void check_fit_for_executable() const {
-    check_unhosted_support(config_);
+  void check_fit_for_added_model() const {
     if (config_->has_ensemble_scheduling() ||
         !(config_->backend().empty() || is_compiled(config_))) {
       config_.fail(config_->backend().empty() ? "ensemble_scheduling" : "backend",
@@ -174,17 +187,49 @@ class VersionLoader {
     }
   }
 
-  std::shared_ptr<const Model> serve_python() {
+  std::shared_ptr<const Model> serve_compiled() {
+    const bool leaves_size = leaves_batch_size(config_);
+    const auto opened = open_compiled_model(model_file(config_, model_folder_, model_->version),
+                                            context_.options, config_);
+    if (const auto* refused = std::get_if<RefusedModel>(&opened)) {
+      host_file(refused->file);
+      return serve_refused(*refused, {.max_batch_size = context_.options.max_batch_size});
+    }
+    check_unhosted_support(config_);
+    chooses_batch_size_ = leaves_size;
+    return serve(std::get<CompiledModel>(opened));
+  }
+
+  /// Once its file is hosted.
+  std::shared_ptr<const Model> serve_refused(const RefusedModel& refused,
+                                             const Completion& completion) {
+    chooses_batch_size_ = leaves_batch_size(config_) && config_->has_dynamic_batching();
+    return serve(fall_back_to_onnx_runtime(refused, model_->version, hosted_.value(), completion,
+                                           context_, config_));
+  }
+
+  std::shared_ptr<const Model> serve_pytorch() {
+    host_file(model_file(config_, model_folder_, model_->version));
+    return serve(fall_back_to_pytorch(model_->version, context_, config_));
+  }
+
+  /// For a file of the model's folder that workers read.
+  const HostedFiles& host_file(const fs::path& file) {
     // A worker may be restarted after the program has changed its directory.
     const fs::path folder = fs::absolute(model_folder_);
     const HostedFiles& files =
         hosted_.emplace(HostedFiles{.model_folder = folder,
                                     .version_folder = folder / version_folder_.filename(),
-                                    .file = model_file(config_, folder, model_->version),
+                                    .file = fs::absolute(file),
                                     .owner = folder_owner_});
     if (std::error_code ignored; !fs::is_regular_file(files.file, ignored)) {
       fail(Code::kNotFound, "'{}' is missing, or is not a regular file", files.file.string());
     }
+    return files;
+  }
+
+  std::shared_ptr<const Model> serve_python() {
+    const HostedFiles& files = host_file(model_file(config_, model_folder_, model_->version));
     if (context_.options.complete_configs) {
       complete_from_python(config_, model_->version, files, context_);
     }
@@ -200,7 +245,7 @@ class VersionLoader {
     if (found == backends.end()) {
       config_.refuse("backend",
                      fmt::format("is '{}', which Ingot does not have. Export the model to ONNX, or "
-                                 "use one of: onnxruntime, ingot, python, {}",
+                                 "use one of: onnxruntime, ingot, python, pytorch, {}",
                                  config_->backend(), fmt::join(std::views::keys(backends), ", ")));
     }
     return found->second;
@@ -213,6 +258,13 @@ class VersionLoader {
                                                  config_->max_batch_size(), obstacle_));
     }
     return serve([&](const BackendSetup&) { return compiled.backend; });
+  }
+
+  std::shared_ptr<const Model> serve(const Fallback& fallback) {
+    std::shared_ptr<const Model> model = serve(fallback.load_backend);
+    model_->platform = fallback.platform;
+    model_->summary += "; " + fallback.summary;
+    return model;
   }
 
   std::shared_ptr<const Model> serve(const BackendLoader& load_backend) {
@@ -393,6 +445,13 @@ class VersionLoader {
       config_.warn("response_cache", fmt::format("has no effect, since {} serves sequences", part));
       return false;
     }
+    if (const std::string part = find_within(is_fallback); !part.empty()) {
+      config_.warn(
+          "response_cache",
+          fmt::format("has no effect, since {} is not compiled, and so may draw random numbers",
+                      part));
+      return false;
+    }
     if (context_.cache == nullptr) {
       config_.warn("response_cache", "has no effect without --cache-config local,size=BYTES");
     }
@@ -490,9 +549,12 @@ std::shared_ptr<const Model> load_added(const AddedModel& added, const LoadConte
                       : empty_config(added.name);
   check_config(config, added.name, "the model is added as", /*own_shapes=*/true);
   VersionLoader loader(std::move(config), {}, added.version, context);
+  const bool stated = added.config_json && states_batch_size(*added.config_json);
   if (const auto* executable = std::get_if<Executable>(&added.source)) {
-    return std::move(loader).adopt(*executable,
-                                   added.config_json && states_batch_size(*added.config_json));
+    return std::move(loader).adopt(*executable, stated);
+  }
+  if (const auto* refused = std::get_if<RefusedModel>(&added.source)) {
+    return std::move(loader).adopt(*refused, stated);
   }
   return std::move(loader).adopt_code(std::get<BackendLoader>(added.source));
 }

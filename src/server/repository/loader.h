@@ -29,6 +29,8 @@ struct LoaderOptions {
   std::int64_t max_queue_size = kDefaultQueueSize;
   /// Whether a configuration may be missing, or leave out what the model's file tells.
   bool complete_configs = true;
+  /// Whether a model that cannot be compiled runs on its own framework, in a Python worker.
+  bool allow_fallback = true;
   /// If a model has configs/NAME.pbtxt, that takes the place of its config.pbtxt.
   std::string config_name;
   /// Its `progress` stops a compilation by throwing.
@@ -61,14 +63,26 @@ struct ModelFolder {
   std::shared_ptr<const void> owner = nullptr;
 };
 
+/// An ONNX model that the compiler has refused with Code::kUnsupported.
+struct RefusedModel {
+  /// Absolute. Each worker reads it as it starts.
+  std::filesystem::path file;
+  /// The compiler's message.
+  std::string reason;
+  /// What the compiler was given, less what it had from a configuration.
+  CompileOptions options;
+  /// Keeps a temporary file. May be null.
+  std::shared_ptr<const void> owner = nullptr;
+};
+
 /// One version of a model that is in no repository.
 struct AddedModel {
   std::string name;
   std::int64_t version = 1;
-  /// An executable may have none, or a partial one. A hosted backend's is whole, and its
-  /// instance_group says how often the loader is called.
+  /// A hosted backend's is whole, and its instance_group says how often the loader is called. The
+  /// others may have none, or a partial one.
   std::optional<std::string> config_json;
-  std::variant<Executable, BackendLoader> source;
+  std::variant<Executable, BackendLoader, RefusedModel> source;
 };
 
 /// The models that must be served before this one loads: an ensemble's steps. None if the
@@ -81,7 +95,7 @@ std::vector<std::filesystem::path> python_sources(const ModelFolder& folder,
                                                   const LoaderOptions& options);
 
 /// Every version that the policy serves, warmed up. Logs a warning for each field that has no
-/// effect, and throws if any version fails. Only a model.py reads the folder again.
+/// effect, and throws if any version fails. Only a Python worker reads the folder again.
 Models load_folder(const ModelFolder& folder, const LoadContext& context);
 
 /// The version of an ensemble that `earlier` describes, on its steps as they are now. Reads no

@@ -7,6 +7,7 @@
 #include "server/backends/python/instance.h"
 #include "server/backends/python/settings.h"
 #include "server/model.h"
+#include "server/protocol/datatype.h"
 
 namespace ingot::server {
 namespace {
@@ -35,8 +36,39 @@ std::string label_of(const Model& model) {
   return fmt::format("model '{}' version {}", model.name, model.version);
 }
 
-Frame order_to_initialize(const BackendSetup& setup) {
+WorkerSettings settings_for(const BackendSetup& setup, const PythonOptions& options,
+                            const BuiltInModel* built_in) {
+  // Only a worker that the server starts has the built-in models.
+  if (built_in != nullptr) setup.parameters.erase("shared-memory-socket");
+  return take_settings(setup, options);
+}
+
+void write_specs(Frame& frame, std::string_view key, const std::vector<TensorSpec>& specs) {
+  frame.begin_array(key);
+  for (const TensorSpec& spec : specs) {
+    frame.begin_object().text("name", spec.name).text("datatype", datatype_of(spec.dtype));
+    frame.number("rank", spec.shape.size()).value("optional", spec.optional).end_object();
+  }
+  frame.end_array();
+}
+
+Frame start_order(const BackendSetup& setup, const BuiltInModel* built_in) {
   Frame order = Link::start_order(fs::absolute(setup.hosting->file));
+  if (built_in == nullptr) return order;
+  order.begin_object("built_in").text("framework", built_in->framework);
+  order.value("threads", built_in->threads).begin_array("dims");
+  for (const auto& [name, size] : built_in->dims) {
+    order.begin_object().text("name", name).value("size", size).end_object();
+  }
+  order.end_array();
+  write_specs(order, "inputs", setup.inputs);
+  write_specs(order, "outputs", setup.outputs);
+  order.end_object();
+  return order;
+}
+
+Frame order_to_initialize(const BackendSetup& setup, const BuiltInModel* built_in) {
+  Frame order = start_order(setup, built_in);
   order.begin_object("args")
       .text("model_config", setup.model.config_json)
       .text("model_name", setup.model.name)
@@ -53,15 +85,16 @@ Frame order_to_initialize(const BackendSetup& setup) {
 
 std::optional<std::string> complete_python_config(const BackendSetup& setup,
                                                   const std::string& config_json,
-                                                  const PythonOptions& options) {
-  const WorkerSettings settings = take_settings(setup, options);
+                                                  const PythonOptions& options,
+                                                  const BuiltInModel* built_in) {
+  const WorkerSettings settings = settings_for(setup, options, built_in);
   if (!settings.socket.empty()) return {};
   const Hosting& hosting = *setup.hosting;
   const Environment environment = environment_of(settings, hosting);
 
   const InstanceContext context{.label = label_of(setup.model)};
   Link link(context, spawn_worker(environment.command));
-  Frame order = Link::start_order(fs::absolute(hosting.file));
+  Frame order = start_order(setup, built_in);
   order.json("complete", config_json);
   std::optional<std::string> completed =
       link.start(std::move(order), options.start_timeout, hosting.check_interruption);
@@ -71,10 +104,11 @@ std::optional<std::string> complete_python_config(const BackendSetup& setup,
 }
 
 std::shared_ptr<Backend> load_python_instance(const BackendSetup& setup,
-                                              const PythonOptions& options) {
-  const WorkerSettings settings = take_settings(setup, options);
+                                              const PythonOptions& options,
+                                              const BuiltInModel* built_in) {
+  const WorkerSettings settings = settings_for(setup, options, built_in);
   const Hosting& hosting = *setup.hosting;
-  WorkerRecipe recipe{.order = order_to_initialize(setup), .options = settings.options};
+  WorkerRecipe recipe{.order = order_to_initialize(setup, built_in), .options = settings.options};
   if (settings.socket.empty()) {
     recipe.reach = [environment = environment_of(settings, hosting), files = hosting.folder_owner] {
       return spawn_worker(environment.command);
