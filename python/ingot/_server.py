@@ -140,7 +140,8 @@ class Server(Lifecycle):
 
         Args:
             name: As for `bind`.
-            model: What `compile` takes, the path of an .ingot file, or an `Executable`.
+            model: An ONNX model as `compile` takes it, the path of an .ingot file, or an
+                `Executable`. ONNX that the compiler does not support runs on ONNX Runtime.
             version: One name can have several.
             config: None serves it as `ingot serve` would.
             dims: As for `compile`, over the server's `dim`.

@@ -50,7 +50,8 @@ void add_file(server::ModelManager& manager, const ModelFile& file, const Compil
   try {
     executable = flags.open(file.path, /*allow_foreign=*/false, server::load_private_copy);
   } catch (const Error& error) {
-    if (error.code() != Code::kUnsupported || is_executable(file.path)) throw;
+    const bool is_onnx = !is_executable(file.path) && !needs_conversion(file.path);
+    if (error.code() != Code::kUnsupported || !is_onnx) throw;
     return manager.add({.name = file.name,
                         .source = server::RefusedModel{std::filesystem::absolute(file.path),
                                                        error.what(), flags.options()}});
