@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "core/fail.h"
+#include "graph/kernel.h"
 #include "ingot/format.h"
 
 namespace ingot::compiler {
@@ -79,10 +80,16 @@ class SectionWriter {
   std::vector<ingot_file_section> table_;
 };
 
+// Of a module that has been lowered.
 bool is_deterministic(const graph::Module& module) {
   bool deterministic = true;
   for_each_node(module.main, [&](const graph::Node& node) {
-    if (const auto* random = node.as<graph::Random>()) deterministic &= random->seed.has_value();
+    const auto* fused = node.as<graph::Fused>();
+    if (fused == nullptr) return;
+    for (const graph::Stage& stage : fused->kernel->stages) {
+      const auto* random = std::get_if<graph::RandomAnchor>(&stage.anchor);
+      if (random != nullptr && !random->op.seed) deterministic = false;
+    }
   });
   return deterministic;
 }

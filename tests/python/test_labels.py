@@ -8,7 +8,7 @@ import pytest
 
 import ingot
 from labelled_models import WORDS, coin, spell, zipped
-from programs import INGOT, INGOT_RUN, call
+from programs import INGOT, INGOT_RUN, call, parse_model
 
 IDS = np.array([[3, 0, 1], [2, 2, -1]])
 SPELT = np.array(WORDS, object)[IDS]
@@ -90,3 +90,9 @@ def test_a_zip_map_leaves_its_labels(labels, tmp_path):
 def test_only_unseeded_numbers_are_not_deterministic():
     assert ingot.compile(coin(seed=1.0)).deterministic
     assert not ingot.compile(coin()).deterministic
+    in_a_branch = parse_model("""(float[n] x, bool noisy) => (float[n] y) {
+        y = If(noisy) <
+            then_branch = yes () => (float[n] a) { a = RandomNormalLike(x) },
+            else_branch = no () => (float[n] b) { b = Neg(x) }>
+    }""")
+    assert not ingot.compile(in_a_branch).deterministic

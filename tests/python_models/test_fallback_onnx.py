@@ -166,6 +166,61 @@ def test_what_cannot_be_served_is_named(client, name):
     assert "Traceback" not in str(raised.value)
 
 
+def test_states_defaults_and_warm_ups(tmp_path):
+    line = [info(name, TensorProto.STRING, [1]) for name in ("word", "past", "gap", "line")]
+    nodes = [
+        helper.make_node("StringConcat", ["past", "gap"], ["spaced"]),
+        helper.make_node("StringConcat", ["spaced", "word"], ["line"]),
+        helper.make_node("Identity", ["line"], ["kept"]),
+    ]
+    outputs = [line[3], info("kept", TensorProto.STRING, [1])]
+    model = model_of(nodes, line[:3], outputs, gap=np.array([" "], object))
+    string = "data_type: TYPE_STRING dims: 1"
+    config = f"""
+        input {{ name: "word" {string} }}
+        input {{ name: "gap" {string} optional: true }}
+        output {{ name: "line" {string} }}
+        sequence_batching {{ state {{ input_name: "past" output_name: "kept" {string}
+            initial_state {{ name: "empty" {string} zero_data: true }} }} }}"""
+    write_model(tmp_path, "line", config, {1: model})
+    sample = f'inputs {{ key: "text" value {{ {string} zero_data: true }} }}'
+    warm_up = f'model_warmup {{ name: "w" batch_size: 2 {sample} }}'
+    write_model(tmp_path, "warm", tensors("loud", 1, "TYPE_STRING") + warm_up, {1: shout()})
+    with ingot.Server(http_port=0, model_repository=tmp_path) as server:
+        first = {"sequence_id": 1, "sequence_start": True}
+        server.infer("line", {"word": texts("a")[0]}, parameters=first)
+        feed = {"word": texts("b")[0], "gap": texts("-")[0]}
+        last = {"sequence_id": 1, "sequence_end": True}
+        assert server.infer("line", feed, parameters=last)["line"].tolist() == [b" a-b"]
+
+
+def test_a_text_classifier_of_scikit_learn():
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    pipeline = make_pipeline(TfidfVectorizer(lowercase=False), LogisticRegression(C=100))
+    pipeline.fit(["good fine", "bad awful", "so so", "good good"], ["up", "down", "flat", "up"])
+    model = to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))])
+    reviews = ["awful", "fine and good", "so"]
+    with ingot.Server(http_port=0) as server:
+        server.add("reviews", model)
+        results = server.infer("reviews", {"text": texts(*reviews)})
+    assert [label.decode() for label in results["output_label"]] == list(pipeline.predict(reviews))
+    expected = pipeline.predict_proba(reviews)
+    np.testing.assert_allclose(results["output_probability"], expected, atol=1e-5)
+
+
+def test_an_added_model_may_have_external_data(tmp_path):
+    model = parse("multiples")
+    onnx.save(model, path := tmp_path / "parse.onnx", save_as_external_data=True, size_threshold=0)
+    with ingot.Server(http_port=0) as server:
+        server.add("parse", path)
+        assert server.infer("parse", {"text": texts("2")})["multiples"].tolist() == [[2, 6, 4]]
+
+
 def test_a_file_on_the_command_line(tmp_path, reason):
     onnx.save(shout(), path := tmp_path / "shout.onnx")
     said = call(INGOT, "serve", path, "--dry-run").stdout
