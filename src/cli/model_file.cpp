@@ -22,19 +22,19 @@ bool is_file(const fs::path& path) {
 /// Empty for a pipe, which can be read only once.
 std::string first_bytes(const fs::path& path) {
   if (!is_file(path)) return {};
-  std::array<char, 64> bytes = {};
+  std::array<char, 256> bytes = {};
   std::ifstream file(path, std::ios::binary);
   file.read(bytes.data(), bytes.size());
   return {bytes.data(), static_cast<std::size_t>(file.gcount())};
 }
 
-/// A node, its length, and its name.
+/// A node, its length, its name and its operator.
 bool is_frozen_graph(std::string_view start) {
   if (!start.starts_with('\n')) return false;
   std::size_t last = 1;
   while (last < std::min<std::size_t>(start.size(), 5) && (start[last] & 0x80) != 0) ++last;
   return last + 2 < start.size() && start[last] != '\0' && (start[last] & 0x80) == 0 &&
-         start[last + 1] == '\n' && start[last + 2] != '\n';
+         start[last + 1] == '\n' && start.find('\x12', last + 2) != std::string_view::npos;
 }
 
 }  // namespace

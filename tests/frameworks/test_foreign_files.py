@@ -58,7 +58,7 @@ def test_onnx_under_any_name_imports_no_converter(tmp_path):
         ("m", {"config.json": "{}"}, "tensorflow"),
         ("m", b"\x89HDF\r\n\x1a\n", "tensorflow"),
         ("m", b"\x08\0\0\0TFL3", "tensorflow"),
-        ("m", b"\n\x85\x01\n\x01x\x12\x0bPlaceholder", "tensorflow"),
+        ("m", b"\n\x85\x01\n\x0ainput_mask\x12\x0bPlaceholder", "tensorflow"),
         ("saved_model.pb", b"\x08\x01\x12\x00", "tensorflow"),
     ],
 )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ingot._convert.dimensions import Dimension, Freedom, Reference, Sizes
 from ingot._convert.examples import is_float
-from ingot._convert.source import Arrays, Assumption
+from ingot._convert.source import Arrays, Assumption, Source, failing_as
 from ingot._errors import Error
 from ingot._native import Executable
 
@@ -44,25 +44,12 @@ class Comparison:
         self._source = reference.source
         self._executable = executable
 
-    def _check_repeatable(self, expected: Arrays) -> None:
-        """Raises if the source no longer gives `expected` on the example."""
-        if self._difference(self._source.run(self._reference.example), expected):
-            raise Error(
-                f"{self._source.framework} gives different results when the model is run twice "
-                "on one input, so its conversion cannot be checked. If it was saved in training "
-                "mode, save it in evaluation mode. If it keeps state between calls, make that "
-                "state an input and an output. If it is meant to be random, pass `verify=False` "
-                "or --no-verify",
-                "unsupported",
-            )
-
     def check_trace(self, sizes: Sizes, expected: Arrays) -> None:
         """Raises if the two differ even at the `sizes` that the model was exported at."""
         symptom = None
         if not sizes:
-            symptom = self._difference(self._run(self._reference.example), expected)
+            symptom = _differences(self._run(self._reference.example), expected, self._source)
         if symptom := symptom or self._symptom(sizes, is_vital=True):
-            self._check_repeatable(expected)
             raise Error(
                 f"the compiled model differs from {self._source.framework} on the example: "
                 f"{symptom}. To tell the converter's fault from the compiler's, save "
@@ -100,19 +87,7 @@ class Comparison:
             # A refusal is no wrong answer.
             _logger.warning("the compiled model does not take %s: %s", describe(sizes), error)
             return None
-        if 1 in sizes.values() and actual.keys() == expected.keys():
-            actual = {name: self._squeezed(name, actual[name], expected[name]) for name in expected}
-        return self._difference(actual, expected)
-
-    def _squeezed(self, name: str, actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
-        """`squeeze()` also drops a free axis that happens to be 1, and a compiled rank is fixed."""
-        if actual.ndim == expected.ndim or actual.squeeze().shape != expected.squeeze().shape:
-            return actual
-        _logger.warning(
-            "output '%s' keeps its rank of %d when a free dimension is 1; in %s it is then %d",
-            *(name, actual.ndim, self._source.framework, expected.ndim),
-        )
-        return actual.reshape(expected.shape)
+        return _differences(actual, expected, self._source)
 
     def _doubts(
         self, freedom: Freedom, assumptions: Sequence[Assumption], traced: Sizes
@@ -143,13 +118,28 @@ class Comparison:
     def _run(self, inputs: Arrays) -> Arrays:
         return self._executable.run({s.name: inputs[s.name] for s in self._executable.inputs})
 
-    def _difference(self, actual: Arrays, expected: Arrays) -> str | None:
-        if actual.keys() != expected.keys():
-            return f"its outputs are {list(actual)} instead of {list(expected)}"
-        for name, array in expected.items():
-            if symptom := _difference(actual[name], array, self._source.is_quantised):
-                return f"output '{name}' {symptom}"
-        return None
+
+def check_repeatable(source: Source, example: Arrays, expected: Arrays) -> None:
+    """Raises if the source does not give `expected` a second time."""
+    with failing_as(f"{source.framework} cannot run the model a second time"):
+        again = source.run(example)
+    if _differences(again, expected, source):
+        raise Error(
+            f"{source.framework} gives different results when the model is run twice on one "
+            "input, so its conversion cannot be checked. If it was saved in training mode, save "
+            "it in evaluation mode. If it keeps state between calls, make that state an input "
+            "and an output. If it is meant to be random, pass `verify=False` or --no-verify",
+            "unsupported",
+        )
+
+
+def _differences(actual: Arrays, expected: Arrays, source: Source) -> str | None:
+    if actual.keys() != expected.keys():
+        return f"its outputs are {list(actual)} instead of {list(expected)}"
+    for name, array in expected.items():
+        if symptom := _difference(actual[name], array, source.is_quantised):
+            return f"output '{name}' {symptom}"
+    return None
 
 
 def describe(sizes: Sizes) -> str:

@@ -7,7 +7,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ingot._convert.examples import resized, varied
-from ingot._convert.source import Arrays, FreeAxes, Input, Request, Source, check_names, distinct
+from ingot._convert.source import (
+    Arrays,
+    FreeAxes,
+    Input,
+    Request,
+    Source,
+    check_names,
+    distinct,
+    summary,
+)
 from ingot._errors import InvalidArgument
 
 # Sizes, by dimension, where they differ from the example's.
@@ -108,7 +117,8 @@ class Reference:
         self.constants = constants
         self._dimensions = {dimension.name: dimension for dimension in dimensions}
         self._answers: dict[frozenset[tuple[str, int]], Arrays | None] = {}
-        self.last_refusal: Exception | None = None
+        # Why the model first refused a change of each dimension.
+        self.refusals: dict[str, str] = {}
 
     def inputs(self, sizes: Sizes) -> Arrays:
         arrays = dict(self.example)
@@ -129,7 +139,8 @@ class Reference:
                 try:
                     self._answers[key] = self.source.run(self.inputs(sizes))
                 except Exception as error:
-                    self.last_refusal = error
+                    if len(sizes) == 1:
+                        self.refusals.setdefault(next(iter(sizes)), summary(error))
         return self._answers[key]
 
 

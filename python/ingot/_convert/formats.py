@@ -23,8 +23,8 @@ _SIGNATURES = {
     Format.ZIP: rb"PK\x03\x04",
     # The second is joblib's compression.
     Format.PICKLE: rb"\x80[\x02-\x05]|\x78[\x01\x5e\x9c\xda]",
-    # A node, its length, and its name.
-    Format.FROZEN_GRAPH: rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[^\n]",
+    # A node, its length, its name and its operator.
+    Format.FROZEN_GRAPH: rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n.*\x12",
     Format.HDF5: rb"\x89HDF",
     Format.TFLITE: rb"..\0\0TFL3",
     # JSON or its binary form.
@@ -41,7 +41,7 @@ def format_of(name: str) -> Format | None:
                 return Format.SAVED_MODEL
             return Format.KERAS_FOLDER if (path / "model.weights.h5").is_file() else None
         with path.open("rb", buffering=0) as file:
-            start = file.read(64)
+            start = file.read(256)
     except OSError:
         return None
     # Its schema's version is 1, which stands where ONNX has its own.

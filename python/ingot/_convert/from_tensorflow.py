@@ -40,6 +40,8 @@ def open_object(model: Any, example: object) -> Source | None:
     function = model if hasattr(model, "get_concrete_function") else model.__call__
     if getattr(function, "input_signature", None) is not None:
         return _of_concrete(function.get_concrete_function(), example, model)
+    # A tf.function would answer every later call from the export's trace, right or wrong.
+    function = getattr(function, "python_function", function)
     names = list(inspect.signature(function).parameters)
     inputs = undeclared_inputs(by_name(example, names))
     return Function(lambda tensors: function(**tensors), inputs)

@@ -47,6 +47,7 @@ _logger = logging.getLogger("ingot")
 
 # The newest that TorchScript's exporter has.
 _OPSET = 20
+_UNBOUNDED = 2**31 - 1
 
 
 def open_object(model: Any, example: object, shaped: Collection[str]) -> Source | None:
@@ -173,6 +174,13 @@ class _Module(_Torch):
 
 
 class _Script(_Module):
+    def run(self, inputs: Arrays) -> Arrays:
+        if "aten::lstm" not in str(getattr(self._model, "inlined_graph", "")):
+            return super().run(inputs)
+        # A trace has lost the check of an LSTM's width, and oneDNN would read out of bounds.
+        with torch.backends.mkldnn.flags(enabled=False):
+            return super().run(inputs)
+
     def export(self, example: Arrays, free: FreeAxes) -> Export:
         tensors = self._tensors(example)
         # A trace keeps the branches and loops of the TorchScript that it calls.
@@ -219,11 +227,12 @@ class _Program(_Torch):
         symbols = _symbols(self._program, list(self._call.example), free)
         for symbol, name in symbols.items():
             bounds = self._program.range_constraints.get(symbol)
-            if bounds is not None and (bounds.lower > 2 or bounds.upper < 2**31):
+            if bounds is not None and bounds.upper < _UNBOUNDED:
                 _logger.warning(
-                    "the program was exported for %s from %s to %s, and the compiled model does "
-                    "not check that",
-                    *(name, bounds.lower, bounds.upper),
+                    "the program was exported for %s up to %s, and the compiled model does not "
+                    "check that",
+                    name,
+                    bounds.upper,
                 )
         return Export(self._translate(self._program, dynamo=True).model_proto)
 
@@ -278,7 +287,7 @@ def _assumptions(program: Any, symbols: Mapping[Any, str]) -> list[Assumption]:
     for symbol in symbols:
         if (bounds := program.range_constraints.get(symbol)) is not None:
             conditions.append(symbol >= bounds.lower)
-            if bounds.upper < 2**31:
+            if bounds.upper < _UNBOUNDED:
                 conditions.append(symbol <= bounds.upper)
 
     def holds(condition: Any, sizes: Mapping[str, int]) -> bool:
@@ -321,7 +330,9 @@ def _evaluation_mode(model: object) -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """The exporters warn of what the comparison settles, and of their own deprecation."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch.fx", "onnx_ir")]
+    loggers = [
+        logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch.fx", "onnx_ir")
+    ]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:

@@ -33,6 +33,11 @@ def require(extra: str) -> None:
 
 def open_object(model: object, request: Request) -> Source | None:
     """None if it belongs to no framework that Ingot knows."""
+    with failing_as(f"cannot convert this {type(model).__name__}"):
+        return _open_object(model, request)
+
+
+def _open_object(model: object, request: Request) -> Source | None:
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if "torch" in packages:
         require("torch")

@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ingot._convert import onnx_model
-from ingot._convert.comparison import Comparison, Mismatch, describe
+from ingot._convert.comparison import Comparison, Mismatch, check_repeatable, describe
 from ingot._convert.dimensions import (
     Dimension,
     Freedom,
     Need,
     Reference,
+    Sizes,
     find_dimensions,
     find_freedom,
     free_axes,
 )
 from ingot._convert.examples import first_example
-from ingot._convert.source import Arrays, Request, Source, failing_as, quoted, summary
+from ingot._convert.source import Arrays, Assumption, Request, Source, failing_as, quoted
 from ingot._errors import Error, InvalidArgument
 from ingot._native import Executable
 
@@ -44,35 +45,52 @@ def convert(source: Source, request: Request, compiler: Compiler | None) -> Conv
             expected = source.run(example)
         if not expected:
             raise InvalidArgument("the model returns no tensor")
+        if compiler:
+            check_repeatable(source, example, expected)
         reference = Reference(source, example, candidates, request.constants)
 
-        while True:
-            freedoms = _freedoms(candidates, reference)
-            candidates = [freedom.dimension for freedom in freedoms]
-            try:
-                outcome = _attempt(reference, expected, freedoms, request.folder, compiler)
-            except _Unsupported as failure:
-                dropped = [each for each in candidates if each.need is Need.OPTIONAL]
-                if not dropped:
-                    raise failure.error from failure.error.__cause__
-                reason = str(failure.error)
-            else:
-                if isinstance(outcome, Converted):
-                    return outcome
-                dropped = [outcome.dimension]
-                reason = _describe(outcome, source)
-                if outcome.dimension.need > Need.OPTIONAL:
-                    raise Error(f"{reason}. {_cure(outcome.dimension)}", "unsupported")
-            sizes = {dimension.name: dimension.size for dimension in dropped}
-            _logger.warning("fixing %s, as in the example, since %s", describe(sizes), reason)
-            candidates = [each for each in candidates if each not in dropped]
+        return _search(reference, expected, candidates, request.folder, compiler)
 
 
-class _Unsupported(Exception):
-    """A failure that fewer free dimensions may cure."""
-
-    def __init__(self, error: Error) -> None:
-        self.error = error
+def _search(
+    reference: Reference,
+    expected: Arrays,
+    candidates: Sequence[Dimension],
+    folder: Path,
+    compiler: Compiler | None,
+) -> Converted:
+    """Fixes the dimensions that nobody asked to be free, for as long as they are in the way."""
+    concessions: list[str] = []
+    while True:
+        freedoms = _freedoms(candidates, reference)
+        candidates = [freedom.dimension for freedom in freedoms]
+        optional = [each for each in candidates if each.need is Need.OPTIONAL]
+        enlarged = _enlarged(freedoms, reference)
+        try:
+            example = reference.inputs(enlarged) if enlarged else reference.example
+            model, assumptions = _export(reference.source, example, freedoms, folder)
+            executable = compiler(model) if compiler else None
+        except Error as error:
+            if not optional or error.code in ("unavailable", "cancelled"):
+                raise
+            dropped, reason = optional, str(error)
+        else:
+            mismatch = None
+            if executable is not None:
+                comparison = Comparison(reference, executable)
+                comparison.check_trace(enlarged, expected)
+                traced = {each.name: each.size for each in candidates} | enlarged
+                mismatch = comparison.find_mismatch(freedoms, assumptions, traced)
+            if mismatch is None:
+                for concession in concessions:
+                    _logger.warning("%s", concession)
+                return Converted(model, executable)
+            dropped, reason = [mismatch.dimension], _describe(mismatch, reference.source)
+            if mismatch.dimension not in optional:
+                raise Error(f"{reason}. {_cure(mismatch.dimension)}", "unsupported")
+        sizes = describe({dimension.name: dimension.size for dimension in dropped})
+        concessions.append(f"fixing {sizes}, as in the example, since {reason}")
+        candidates = [each for each in candidates if each not in dropped]
 
 
 def _freedoms(candidates: Sequence[Dimension], reference: Reference) -> list[Freedom]:
@@ -88,8 +106,7 @@ def _freedoms(candidates: Sequence[Dimension], reference: Reference) -> list[Fre
         elif dimension.need > Need.OPTIONAL and dimension.name not in freedoms:
             message = (
                 f"in {reference.source.framework} the model takes only "
-                f"{dimension.name}={dimension.size}"
-                + (f" ({summary(reference.last_refusal)})" if reference.last_refusal else "")
+                f"{dimension.name}={dimension.size} ({reference.refusals[dimension.name]})"
             )
             if dimension.need is Need.REQUIRED:
                 raise InvalidArgument(f"shapes: {message}. Give that size instead of -1")
@@ -97,43 +114,28 @@ def _freedoms(candidates: Sequence[Dimension], reference: Reference) -> list[Fre
     return [freedoms[dimension.name] for dimension in candidates if dimension.name in freedoms]
 
 
-def _attempt(
-    reference: Reference,
-    expected: Arrays,
-    freedoms: Sequence[Freedom],
-    folder: Path,
-    compiler: Compiler | None,
-) -> Converted | Mismatch:
-    source = reference.source
-    free = free_axes(freedoms)
-    # An exporter takes a size of 1 for a broadcast, and one of 0 for nothing at all.
-    enlarged: dict[str, int] = {}
+def _enlarged(freedoms: Sequence[Freedom], reference: Reference) -> Sizes:
+    """Sizes to export at, since an exporter takes 1 for a broadcast, and 0 for nothing at all."""
+    enlarged: Sizes = {}
     for freedom in freedoms:
         sizes = enlarged | freedom.at(freedom.second_size)
         if freedom.dimension.size < 2 and reference.answer(sizes) is not None:
             enlarged = sizes
-    traced = {freedom.dimension.name: freedom.dimension.size for freedom in freedoms} | enlarged
-    example = reference.inputs(enlarged) if enlarged else reference.example
+    return enlarged
 
-    try:
-        what = f"cannot convert the {source.framework} model"
-        names = [freedom.dimension.name for freedom in freedoms]
-        with failing_as(f"{what} with {quoted(names)} free" if names else what, "unsupported"):
-            export = source.export(example, free)
+
+def _export(
+    source: Source, example: Arrays, freedoms: Sequence[Freedom], folder: Path
+) -> tuple[bytes | str, list[Assumption]]:
+    free = free_axes(freedoms)
+    what = f"cannot convert the {source.framework} model"
+    if freedoms:
+        what += f" with {quoted([freedom.dimension.name for freedom in freedoms])} free"
+    with failing_as(what, "unsupported"):
+        export = source.export(example, free)
         onnx_model.finish(export.model, example, free)
-        model = onnx_model.store(export.model, folder)
-        if compiler is None:
-            return Converted(model, None)
-        executable = compiler(model)
-    except Error as error:
-        if error.code != "unsupported":
-            raise
-        raise _Unsupported(error) from None
-
-    comparison = Comparison(reference, executable)
-    comparison.check_trace(enlarged, expected)
-    mismatch = comparison.find_mismatch(freedoms, export.assumptions, traced)
-    return mismatch or Converted(model, executable)
+    with failing_as("cannot store the converted model", "unavailable"):
+        return onnx_model.store(export.model, folder), export.assumptions
 
 
 def _describe(mismatch: Mismatch, source: Source) -> str:

@@ -90,8 +90,10 @@ _OPERATOR = re.compile(
     r"|and_|or_|not_|[lr]shift)"
 )
 _NAME = re.compile(r"[\w.+\- ]*")
-_FUNCTION = re.compile(r"[A-Z]\w*|floor|ceiling|min|max|abs|round|int|float")
-_ATTRIBUTES = {"size", "stride", "storage_offset", "floor", "ceil", "trunc", "sqrt", "isnan", "inf"}
+_VARIABLE = re.compile(
+    r"[A-Z]\w*|[a-z]+\d+|floor|ceiling|min|max|abs|round|int|float|math|torch|oo|int_oo"
+)
+_ATTRIBUTE = re.compile(r"size|stride|storage_offset|floor|ceil|trunc|sqrt|isnan|inf|_?sym_[a-z]+")
 
 
 def screen_pt2(name: str, member: IO[bytes]) -> str | None:
@@ -144,11 +146,10 @@ def _is_arithmetic(text: str) -> bool:
         return False
     for node in nodes:
         match node:
-            case ast.Attribute(attr=name) if name not in _ATTRIBUTES:
+            case ast.Attribute(attr=name) if not _ATTRIBUTE.fullmatch(name):
                 return False
-            case ast.Name(id=name) if not re.fullmatch(r"[a-z]+\d+|math|oo|int_oo", name):
-                if not _FUNCTION.fullmatch(name):
-                    return False
+            case ast.Name(id=name) if not _VARIABLE.fullmatch(name):
+                return False
             # SymPy evaluates a string that it is given.
             case ast.Constant(value=str(name)) if not re.fullmatch(r"[\w.+\-]*", name):
                 return False
