@@ -87,7 +87,8 @@ def convert(
     The arguments are `compile`'s. Verifying compiles the result, through the cache. Save one of
     over 2 GB with `onnx.save(result, path, save_as_external_data=True)`.
     """
-    arguments = _compile_arguments("host", dims, shapes, None, cache, None) | {"constants": {}}
+    arguments = _compile_arguments("host", dims, shapes, None, cache, None)
+    arguments["constants"] = {}
     _check_flags(allow_code=allow_code, verify=verify)
     if _is_onnx(model):
         if isinstance(model, str | os.PathLike) and not Path(model).exists():
@@ -146,14 +147,16 @@ def _converted(
     import tempfile
 
     from ingot._convert import loading
-    from ingot._convert.source import Request
+    from ingot._convert.source import Request, Source
 
     def compile_for_host(onnx: bytes | str) -> _native.Executable:
-        return _native.compile(onnx, **arguments | _APPLIED | {"targets": ["host"]})
+        for_host: dict[str, Any] = {**arguments, **_APPLIED, "targets": ["host"]}
+        return _native.compile(onnx, **for_host)
 
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
-        given = (arguments[name] for name in ("dims", "shapes", "constants"))
-        request = Request(example, *given, allow_code=allow_code, folder=Path(folder))
+        given = {name: arguments[name] for name in ("dims", "shapes", "constants")}
+        request = Request(example, **given, allow_code=allow_code, folder=Path(folder))
+        source: Source | None
         if isinstance(model, str | os.PathLike):
             source = loading.open_file(Path(_path("model", model)), request)
         elif (source := loading.open_object(model, request)) is None:

@@ -119,6 +119,16 @@ def test_a_frozen_graph(network, tmp_path):
     assert_matches(ingot.compile(tmp_path / "frozen.pb"), network)
 
 
+def test_a_constant_through_the_command(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, None, "x")
+        tf.reduce_sum(x, tf.compat.v1.placeholder(tf.int32, (), "axis"), name="sum")
+    (tmp_path / "sum.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    call(INGOT, "compile", "sum.pb", "--shape", "x=-1,2", "--const", "axis=1", cwd=tmp_path)
+    results = ingot.load(tmp_path / "sum.ingot").run({"x": np.float32([[1, 2], [3, 4], [5, 6]])})
+    assert results["sum"].tolist() == [3, 7, 11]
+
+
 def test_a_graph_that_writes_a_file(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec((None,))])
     def function(x):

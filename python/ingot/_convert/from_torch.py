@@ -234,6 +234,11 @@ class _Program(_Torch):
                     name,
                     bounds.upper,
                 )
+        if (environment := _shape_environment(self._program)) is not None:
+            # Loading records a range for each derived size, such as 2 * n, and torch.onnx in
+            # PyTorch 2.16 then fails. They follow from the symbols' own.
+            for size in [size for size in environment.var_to_range if not size.is_Symbol]:
+                del environment.var_to_range[size]
         return Export(self._translate(self._program, dynamo=True).model_proto)
 
 
@@ -260,6 +265,12 @@ def _user_inputs(program: Any) -> list[Any]:
     return [value for value in values if isinstance(value, torch.Tensor)]
 
 
+def _shape_environment(program: Any) -> Any:
+    """What PyTorch knows of the free sizes, or None if there are none."""
+    sizes = (size for value in _user_inputs(program) for size in value.shape)
+    return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+
+
 def _symbols(program: Any, inputs: list[str], free: FreeAxes) -> dict[Any, str]:
     """The free dimensions' names, by PyTorch's symbols for them."""
     symbols: dict[Any, str] = {}
@@ -276,14 +287,10 @@ def _assumptions(program: Any, symbols: Mapping[Any, str]) -> list[Assumption]:
     import sympy
 
     conditions = []
-    sizes = [size for value in _user_inputs(program) for size in value.shape]
-    for size in sizes:
-        if isinstance(size, torch.SymInt):
-            environment = size.node.shape_env
-            conditions += [guard.expr for guard in environment.guards]
-            for assertions in environment.deferred_runtime_asserts.values():
-                conditions += [assertion.expr for assertion in assertions]
-            break
+    if (environment := _shape_environment(program)) is not None:
+        conditions += [guard.expr for guard in environment.guards]
+        for assertions in environment.deferred_runtime_asserts.values():
+            conditions += [assertion.expr for assertion in assertions]
     for symbol in symbols:
         if (bounds := program.range_constraints.get(symbol)) is not None:
             conditions.append(symbol >= bounds.lower)

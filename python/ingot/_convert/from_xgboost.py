@@ -34,6 +34,7 @@ _LINKS = {
     "survival:cox": "Exp",
 }
 _BRANCH_LT, _BRANCH_MEMBER = 1, 6
+_COLUMNS = np.array([1], np.int64)
 
 
 def open_object(model: object, example: object) -> Source | None:
@@ -161,7 +162,7 @@ class _Boosted(Source):
             best = graph.add("ArgMax", margin, axis=1, keepdims=0)
             return graph.add("Cast", best, to=onnx.TensorProto.FLOAT)
         prediction = self._linked(graph, margin)
-        return prediction if width > 1 else graph.add("Squeeze", prediction, np.int64([1]))
+        return prediction if width > 1 else graph.add("Squeeze", prediction, _COLUMNS)
 
     def _classify(self, graph: _Graph, margin: str, width: int) -> dict[str, str]:
         if self._objective.startswith("multi:"):
@@ -174,7 +175,7 @@ class _Boosted(Source):
         if width > 1:
             return {"label": label, "probabilities": chance}
         both = graph.add("Concat", graph.add("Sub", np.float32(1), chance), chance, axis=1)
-        return {"label": graph.add("Squeeze", label, np.int64([1])), "probabilities": both}
+        return {"label": graph.add("Squeeze", label, _COLUMNS), "probabilities": both}
 
     def _rows_at_thresholds(self) -> NDArray[np.float32]:
         """Values at the splits, just below them, and missing: where a conversion would err."""

@@ -59,7 +59,7 @@ def store(model: onnx.ModelProto, folder: Path) -> bytes | str:
     """Its bytes, or if it is too large for that a path in `folder`, when it loses its weights."""
     tensors = [tensor for graph in graphs_of(model.graph) for tensor in graph.initializer]
     if sum(map(_size, tensors)) <= LARGEST_WEIGHTS:
-        return model.SerializeToString(deterministic=True)
+        return bytes(model.SerializeToString(deterministic=True))
     path = folder / "model.onnx"
     weights = path.with_suffix(".data")
     # ONNX appends to it.

@@ -24,7 +24,7 @@ def to_array(tensor: Any) -> NDArray[Any]:
         return np.asarray(tensor)
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.view(torch.int16).numpy()).view(ml_dtypes.bfloat16)
+        return np.array(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return np.array(tensor.numpy())
 
 
