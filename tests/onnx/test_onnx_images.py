@@ -219,7 +219,8 @@ def test_four_spatial_axes():
 
 
 def test_conv_with_weights_of_free_shape():
-    nodes = """y = Conv <group = 2, strides = [2, 1], pads = [1, 0, 0, 2], dilations = [1, 2]> (x, w, b)
+    nodes = """
+        y = Conv <group = 2, strides = [2, 1], pads = [1, 0, 0, 2], dilations = [1, 2]> (x, w, b)
         z = Conv <group = 2, auto_pad = "SAME_LOWER"> (x, w)"""
     model = model_of("float[n, 4, 7, 6] x, float[m, c, k, l] w, float[m] b", nodes)
     assert_matches_onnxruntime(model, *sizes(n=[2], m=[2, 6], c=[2], k=[1, 4], l=[3]))
@@ -228,7 +229,8 @@ def test_conv_with_weights_of_free_shape():
 @pytest.mark.parametrize("kernel", [(3, 5), (1, 4)])
 def test_conv_transpose_carries_infinity_only_where_it_reaches(kernel):
     nodes = each(
-        "y{1} = ConvTranspose <{0}, group = 2, pads = [0, 1, 0, 2], output_padding = [1, 0]> (x, w)",
+        "y{1} = ConvTranspose <{0}, group = 2, pads = [0, 1, 0, 2]> (x, w)",
+        output_padding=[[1, 0]],
         strides=[[2, 3], [4, 1]],
         dilations=[[1, 1], [2, 2]],
     )
@@ -297,3 +299,42 @@ def test_rows_stay_apart():
     inputs = """float[n, 2, 5, 6] x, float[n, 3, 3, 2] grid, float[n, 8, 9] columns,
         float[n, 8, 5, 5] offsets"""
     assert batches(compile_model(model_of(inputs, nodes)))
+
+
+EVERY_SAMPLER = f"""{ints("_size", 3, 4)} {ints("_images", 0, 0)} {ints("_block", 1, 1)}
+    a = GridSample <mode = "cubic"> (x, grid)  b = RoiAlign <output_width = 2> (x, rois, _images)
+    c = DeformConv (x, w, x)  d = ConvTranspose <strides = [2, 1]> (x, w)
+    e = Resize <axes = [2, 3], mode = "cubic", antialias = 1> (x, "", "", _size)
+    f = Col2Im (columns, _size, _block)"""
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("double", 1e-4), ("float16", 1e-2)])
+def test_other_floats_agree_with_float32(name, tolerance):
+    inputs = (
+        "T[1, 2, 5, 6] x, T[1, 3, 3, 2] grid, T[2, 4] rois, T[2, 2, 1, 1] w, T[1, 2, 12] columns"
+    )
+    other, single = (model_of(inputs.replace("T", t), EVERY_SAMPLER, 22) for t in [name, "float"])
+    arrays = inputs_for(other, {"rois": [[0, 0, 4, 3], [1, 2, 5, 4]]})
+    expected = compile_model(single).run({k: v.astype(np.float32) for k, v in arrays.items()})
+    for key, actual in compile_model(other).run(arrays).items():
+        assert_same(actual, expected[key].astype(arrays["x"].dtype), rtol=tolerance, context=key)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = GridSample (x, x)", "expected the shape [1, 4, 4, 2]"),
+        (ints("_s", 1, 4, 4) + "y = AffineGrid (x, _s)", "4 or 5 elements"),
+        (ints("_i", 0) + "y = RoiAlign <output_height = 0> (x, r, _i)", "'output_height' must be"),
+        (ints("_i", 0, 0) + "y = RoiAlign (x, r, _i)", "expected the shape [2, 4]"),
+        ("y = MaxRoiPool <pooled_shape = [2, 2]> (x, r)", "expected the shape [1, 5]"),
+        ("y = DeformConv <offset_group = 3> (x, x, x)", "cannot be split into 3 offset groups"),
+        ("y = DeformConv (x, x, x)", "expected the shape [1, 32, 1, 1]"),
+        ("y = MaxUnpool <kernel_shape = [2, 2]> (x, x)", "must be integers"),
+        (ints("_s", 2) + "y = CenterCropPad (x, _s)", "'shape'"),
+        (ints("_s", 1, 4, 4, -1) + 'y = Resize (x, "", "", _s)', "negative size"),
+    ],
+)
+def test_malformed_nodes(nodes, message):
+    with refused("invalid_argument", message):
+        compile_model(model_of("float[1, 4, 4, 4] x, float[1, 4] r", nodes))

@@ -76,7 +76,7 @@ def test_a_forked_child_draws_its_own_numbers():
         finally:
             os._exit(0)
     os.close(write)
-    with open(read, "rb") as pipe:
+    with os.fdopen(read, "rb") as pipe:
         theirs = np.frombuffer(pipe.read())
     os.waitpid(child, 0)
     assert len({*theirs, *executable.run({})["y"]}) == 8

@@ -213,7 +213,7 @@ Expr all_phases(Expr x, Expr weights, const std::vector<TransposedAxis>& axes, i
 /// Picks the wanted outputs from `axis`, which runs over [steps, phases].
 Expr pick_outputs(Node& node, Expr y, int axis, const TransposedAxis& along) {
   if (along.is_in_order()) return y.slice(axis, along.start, along.count);
-  const Dim none = y.extent(axis);
+  const Dim& none = y.extent(axis);
   const std::int64_t phases = std::min(along.size, along.period());
   const Expr targets =
       (node.iota(along.steps()).placed_at(0, 2) * along.stride + node.iota(phases) * along.dilation)

@@ -148,6 +148,7 @@ Taps align_taps(const Extent& extent, int axis, const Dim& samples, const Dim& l
 }
 
 Outputs roi_align(Node& node) {
+  constexpr std::int64_t kTooMany = INGOT_MAX_EXTENT / 4;  // Fails for want of memory.
   node.ranked_input(0, 4, 4);
   const Expr x = node.float_input(0).widened();
   const Expr images = image_numbers(node.ranked_input(2, 1, 1), x);
@@ -174,9 +175,9 @@ Outputs roi_align(Node& node) {
     for (const int axis : {0, 1}) {
       const Extent& region = regions.at(axis);
       const Dim samples =
-          ratio > 0 ? ratio
-                    : as_extent(select(region.length > 0,
-                                       min(ceil(region.bin_length()), kMaxWindowAttribute), 0));
+          ratio > 0
+              ? ratio
+              : as_extent(select(region.length > 0, min(ceil(region.bin_length()), kTooMany), 0));
       axes.push_back(align_taps(region, axis, samples, x.extent(axis + 2)));
       count = count * samples;
     }
