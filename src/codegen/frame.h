@@ -12,7 +12,10 @@ namespace ingot::codegen {
 class Frame {
  public:
   Frame(Host host, const SymbolTable& table)
-      : host_(host), table_(table), symbols_(stack_array(DType::kInt64, table.size())) {}
+      : Frame(host, table, stack_array(DType::kInt64, table.size())) {}
+  /// For a function that shares its caller's symbols.
+  Frame(Host host, const SymbolTable& table, Ptr symbols)
+      : host_(host), table_(table), symbols_(symbols) {}
 
   [[nodiscard]] const Host& host() const { return host_; }
   [[nodiscard]] Ptr symbols() const { return symbols_; }

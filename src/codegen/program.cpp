@@ -14,11 +14,27 @@ namespace {
 using namespace graph;
 using Place = MemoryPlan::Place;
 
+// LLVM's time grows faster than a function's length, so a long program is cut into pieces.
+constexpr std::size_t kNodesInAPiece = 64;
+
+// What the pieces of a program share: a row of these words, then of the slots' addresses, and then
+// of the addresses of the main graph's other values.
+enum SharedWord : std::uint8_t { kSymbols, kScratch, kClosure, kFirstSlot };
+using SharedWords = std::unordered_map<const Value*, std::size_t>;
+
+std::string key_of(const Require& require) {
+  std::string key;
+  for (const auto& [value, exactly_zero] : require.any_of)
+    key += value.str() + (exactly_zero ? '=' : '>');
+  return key;
+}
+
 class ProgramEmitter {
  public:
-  ProgramEmitter(Frame& frame, const Module& module, const MemoryPlan& plan,
+  ProgramEmitter(const Unit& unit, Frame& frame, const Module& module, const MemoryPlan& plan,
                  const KernelSet& kernels, Weights& weights)
-      : frame_(frame),
+      : unit_(unit),
+        frame_(frame),
         host_(frame.host()),
         module_(module),
         plan_(plan),
@@ -29,16 +45,79 @@ class ProgramEmitter {
   void emit() {
     bind_inputs();
     // First, so that a wrong size is reported as that and not as a lack of memory.
+    std::set<std::string> checked;
+    std::vector<const Node*> rest;
     for (const auto& node : module_.main.nodes) {
-      if (is_early_check(*node)) check(*node);
+      if (is_early_check(*node)) {
+        if (checked.insert(key_of(*node->as<Require>())).second) check(*node);
+      } else if (node->as<Constant>() == nullptr) {
+        rest.push_back(node.get());
+      }
     }
     lay_out_arena();
-    for (const auto& node : module_.main.nodes) {
-      if (!is_early_check(*node)) emit(*node);
-    }
+    if (rest.size() > kNodesInAPiece) return emit_in_pieces(rest);
+    for (const Node* node : rest) emit(*node);
   }
 
  private:
+  void emit_in_pieces(std::span<const Node* const> nodes) {
+    SharedWords words;
+    std::size_t count = kFirstSlot + slots_.size();
+    for (const auto& input : module_.main.parameters) words[input.get()] = count++;
+    for (const Node* node : nodes) {
+      for (const auto& output : node->outputs) {
+        const Place& place = plan_.places.at(output.get());
+        words[output.get()] = place.kind == Place::Kind::kSlot ? kFirstSlot + place.index : count++;
+      }
+    }
+    const Ptr row = stack_array(DType::kInt64, static_cast<std::int64_t>(count));
+    const Words shared(row);
+    shared.set(int{kSymbols}, frame_.symbols());
+    shared.set(int{kScratch}, *scratch_);
+    shared.set(int{kClosure}, *closure_);
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot)
+      shared.set(kFirstSlot + slot, slots_[slot]);
+    for (const auto& input : module_.main.parameters) {
+      shared.set(words.at(input.get()), frame_.address(input.get()));
+    }
+
+    const Signature signature{CType::kVoid, {CType::kPointer, CType::kPointer}};
+    for (std::size_t first = 0; first < nodes.size(); first += kNodesInAPiece) {
+      const auto piece = nodes.subspan(first, std::min(kNodesInAPiece, nodes.size() - first));
+      const auto body = [&](const std::vector<Argument>& arguments) {
+        const Words given(arguments[1].pointer());
+        Frame frame(Host(arguments[0].pointer()), unit_.symbols,
+                    given.pointer(int{kSymbols}, DType::kInt64));
+        ProgramEmitter(unit_, frame, module_, plan_, kernels_, weights_)
+            .emit_piece(piece, given, words);
+      };
+      call(define(unit_.module, "ingot_piece", signature.parameters, body), signature,
+           {host_.record(), row});
+      return_if(host_.failed());
+    }
+  }
+
+  void emit_piece(std::span<const Node* const> nodes, const Words& shared,
+                  const SharedWords& words) {
+    scratch_ = shared.pointer(int{kScratch});
+    closure_ = shared.pointer(int{kClosure}, DType::kInt64);
+    shared_ = shared;
+    const auto fetch_inputs = [&](const Node& node) {
+      for (const Value* input : node.inputs) {
+        if (words.contains(input)) frame_.place(input, shared.pointer(words.at(input)));
+      }
+    };
+    for (const Node* node : nodes) {
+      fetch_inputs(*node);
+      for (const Graph& region : node->regions) for_each_node(region, fetch_inputs);
+      emit(*node);
+      for (const auto& output : node->outputs) {
+        if (plan_.places.at(output.get()).kind == Place::Kind::kSlot) continue;
+        shared.set(words.at(output.get()), frame_.address(output.get()));
+      }
+    }
+  }
+
   void bind_inputs() {
     std::map<Dim, std::string, Dim::Less> first_seen;
     for (std::size_t index = 0; index < module_.input_names.size(); ++index) {
@@ -142,7 +221,8 @@ class ProgramEmitter {
 
   Ptr memory_for(const Value* value) {
     const Place& place = plan_.places.at(value);
-    if (place.kind == Place::Kind::kSlot) return slots_[place.index];
+    if (place.kind == Place::Kind::kSlot)
+      return shared_ ? shared_->pointer(kFirstSlot + place.index) : slots_[place.index];
     if (place.kind == Place::Kind::kOutput)
       return host_.allocate_output(place.index, frame_.evaluate(value->shape));
     return host_.allocate(frame_.evaluate(byte_size(*value)));
@@ -197,6 +277,7 @@ class ProgramEmitter {
     host_.release(table);
   }
 
+  const Unit& unit_;
   Frame& frame_;
   const Host& host_;
   const Module& module_;
@@ -205,6 +286,7 @@ class ProgramEmitter {
   Weights& weights_;
   std::set<std::string> known_early_;
   std::vector<Ptr> slots_;
+  std::optional<Words> shared_;  // In a piece, in place of `slots_`.
   std::optional<Ptr> scratch_;
   std::optional<Ptr> closure_;
 };
@@ -216,7 +298,7 @@ void emit_program(const Unit& unit, std::string_view name, const Module& module,
   const KernelSet kernels(unit, module.main);
   const auto body = [&](const std::vector<Argument>& arguments) {
     Frame frame(Host(arguments[0].pointer()), unit.symbols);
-    ProgramEmitter(frame, module, plan, kernels, weights).emit();
+    ProgramEmitter(unit, frame, module, plan, kernels, weights).emit();
   };
   define(unit.module, name, {CType::kPointer}, body, /*exported=*/true);
 }

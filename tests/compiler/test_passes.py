@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from compiler_cases import check, compiled, kernel_kinds, model
+from compiler_cases import assert_close, check, compiled, kernel_kinds, model, onnx_runtime
 
 import ingot
 from models import miniatures
-from programs import INGOT, call
+from programs import INGOT, call, random_inputs
 
 LAYER = """(float[n, 24] x) => (float[n, 24] y) {
     p = MatMul(x, w) s = Add(p, b) e = Erf(s) g = Mul(s, e) y = Add(g, x)
@@ -73,6 +73,32 @@ def test_the_like_parts_of_a_concatenation_share_their_code():
     few, many = compiled(columns(4)), compiled(columns(40))
     assert many.report()["code_bytes"] < 2 * few.report()["code_bytes"]
     check(many.run, columns(40), {"n": 19})
+
+
+@pytest.mark.parametrize("arena", [True, False])
+def test_a_long_program_works_in_pieces(arena):
+    layers = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Softmax(p{i})" for i in range(70))
+    source = model(
+        f"""(float[n, 8] x0, int64[1] i, int64 turns) => (float[?] p1, float[?] y) {{
+            early = Greater(x0, w0) kept = NonZero(early)
+            {layers}
+            sum = Loop(turns, "", x70) <body = b (int64 turn, bool go, float[n, 8] before)
+                => (bool again, float[n, 8] after) {{
+                    again = Identity(go) after = Add(before, p0)
+                }}>
+            where = Transpose(kept) late = GatherND(sum, where) first = Gather(late, i)
+            y = Add(late, first)
+        }}""",
+        w=(8, 8),
+        w0=np.float32(0),
+    )
+    executable = compiled(source, options={"arena": arena})
+    inputs = random_inputs(source, {"n": 5}) | {"i": np.array([0]), "turns": np.array(3)}
+    expected = onnx_runtime(source).run(None, inputs)
+    for actual, wanted in zip(executable.run(inputs).values(), expected, strict=True):
+        assert_close(actual, wanted)
+    with pytest.raises(ingot.InvalidArgument, match="Gather 'first': the index 99"):
+        executable.run(inputs | {"i": np.array([99])})
 
 
 def test_a_wrong_option_or_target_is_named():
