@@ -4,15 +4,10 @@
 #include "core/fail.h"
 #include "graph/access.h"
 #include "graph/builder.h"
+#include "graph/identity_view.h"
 
 namespace ingot::graph {
 namespace {
-
-View identity_view(int rank) {
-  View view;
-  for (int axis = 0; axis < rank; ++axis) view.axes.push_back({axis});
-  return view;
-}
 
 bool may_be_one(const Dim& extent) {
   return !always_at_most(2, extent) && !always_at_most(extent, 0) &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/identity_view.h"
 #include "passes/lowering.h"
 #include "passes/narrow_weights.h"
 
@@ -45,8 +46,7 @@ Lazy right_operand(const Lowering& at) {
 // Writes the zeros around `x` into memory, and takes the padding out of `window`.
 Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims& output) {
   Dims shape = x.shape;
-  View inside;
-  for (int axis = 0; axis < shape.size(); ++axis) inside.axes.push_back({axis});
+  View inside = identity_view(static_cast<int>(shape.size()));
   for (std::size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
     const Dim reach = (output[i] - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;

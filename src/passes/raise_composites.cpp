@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/identity_view.h"
 #include "graph/rewrite.h"
 #include "passes/passes.h"
 
@@ -33,8 +34,7 @@ class Matcher {
     Value* column = value->producer->inputs.front();
     Dims shape = value->shape;
     shape.back() = 1;
-    View repeat;
-    for (int axis = 0; axis + 1 < value->rank(); ++axis) repeat.axes.push_back({axis});
+    View repeat = identity_view(value->rank() - 1);
     repeat.axes.push_back({View::kFixed});
     return column->shape == shape && view->axes == repeat.axes ? column : nullptr;
   }
