@@ -18,8 +18,8 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # Well above the rounding errors of any sound implementation, relative to the largest magnitude.
 NOISE = {"float64": 1e-12, "float32": 4e-6, "float16": 1e-3, "bfloat16": 8e-3}
 # Every implementation of these gives the same bits.
-_EXACT = """Abs Add Cast Ceil Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Div
-    Expand Flatten Floor Gather GatherElements GatherND GlobalMaxPool Hardmax Identity Max MaxPool
+_EXACT = """Abs Add Cast Ceil Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace
+    Div Expand Flatten Floor Gather GatherElements GatherND GlobalMaxPool Identity Max MaxPool
     Min Mod Mul Neg OneHot Pad Reciprocal ReduceMax ReduceMin Relu Reshape ReverseSequence Round
     SequenceAt Sign Slice SpaceToDepth Split Sqrt Squeeze Sub Tile TopK Transpose Trilu Unique
     Unsqueeze Where"""

@@ -101,7 +101,10 @@ def unary(g, x):
     common = "Relu Tanh Sigmoid Erf Neg Abs Exp Gelu LeakyRelu"
     rare = """Floor Ceil Round Sign Sqrt Log Sin Cos Atan Asinh Sinh Softplus Softsign Elu Selu
         HardSigmoid HardSwish Mish IsNaN IsInf Identity"""
-    return g.add(g.pick(g.pick([common, rare]).split()), x)
+    operator = g.pick(g.pick([common, rare]).split())
+    # Both references compute these with the precision of float32.
+    require(x.dtype != np.float64 or operator not in ("Erf", "Gelu", "HardSwish"))
+    return g.add(operator, x)
 
 
 @step(12)
@@ -263,6 +266,7 @@ def rearrange(g, x):
         if g.chance(0.5):
             return g.add("SpaceToDepth", x, blocksize=2)
         return g.add("DepthToSpace", x, blocksize=2, mode=g.pick(["DCR", "CRD"]))
+    require(x.rank >= 2)
     return g.add("Trilu", x, g.between(-2, 2), upper=g.between(0, 1))
 
 
