@@ -16,7 +16,7 @@ import ingot
 import serving
 from labelled_models import info, model_of, zip_map
 from programs import INGOT, call
-from triton_clients import Protocol, write_model
+from triton_clients import Protocol, wait_until, write_model
 
 TEXT = info("text", TensorProto.STRING, ["batch", 1])
 
@@ -122,6 +122,21 @@ def test_it_answers_and_says_what_it_is(server, client, protocol, reason):
     assert "model 'shout' version 1 falls back on ONNX Runtime" in log
     assert "response_cache has no effect, since the model is not compiled" in log
     assert "responses are cached" not in log
+
+
+def test_it_can_be_uploaded_and_be_a_step(server, client, protocol, repository):
+    step, outer = f"uploaded_{protocol.name}", f"outer_{protocol.name}"
+    config = json.dumps({"max_batch_size": 4})
+    client.load_model(step, config=config, files={"file:1/model.onnx": shout().SerializeToString()})
+    maps = 'input_map { key: "text" value: "text" } output_map { key: "loud" value: "loud" }'
+    ensemble = f"""
+        platform: "ensemble" response_cache {{ enable: true }}
+        ensemble_scheduling {{ step {{ model_name: "{step}" model_version: -1 {maps} }} }}"""
+    write_model(repository, outer, tensors("loud", 1, "TYPE_STRING") + ensemble)
+    client.load_model(outer)
+    assert client.infer(outer, protocol.inputs(text=texts("a"))).as_numpy("loud").item() == b"a!"
+    assert "dynamic_batching" not in config_of(client, protocol, step)
+    wait_until(lambda: f"since the step '{step}' is not compiled" in "".join(server.log))
 
 
 def test_a_string_must_be_utf8(client, protocol):
