@@ -104,6 +104,17 @@ def test_a_saved_model_through_the_command(network, saved, tmp_path):
     assert_matches(ingot.load(tmp_path / "network.ingot"), network)
 
 
+def test_a_saved_model_of_tensorflow_1(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, (None, 2))
+        y = x * v1.Variable([2.0, 3.0], use_resource=False)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "m"), {"rows": x}, {"scaled": y})
+    results = ingot.compile(tmp_path / "m").run({"rows": np.ones((1, 2), np.float32)})
+    assert results["scaled"].tolist() == [[2, 3]]
+
+
 def test_weights_beyond_protobufs_limit(network, monkeypatch):
     monkeypatch.setattr(onnx_model, "LARGEST_WEIGHTS", 1000)
     converted = ingot.convert(network)

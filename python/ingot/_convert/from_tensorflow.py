@@ -32,7 +32,7 @@ from ingot._errors import InvalidArgument
 def open_object(model: Any, example: object) -> Source | None:
     """A loaded SavedModel, a concrete function, a tf.function or a callable tf.Module."""
     if getattr(model, "signatures", None):
-        return _of_concrete(_signature(model), example, model)
+        return _of_concrete(_signature(model.signatures), example, model)
     if isinstance(model, tf.types.experimental.ConcreteFunction):
         return _of_concrete(model, example, model)
     if not callable(model):
@@ -48,14 +48,31 @@ def open_object(model: Any, example: object) -> Source | None:
 
 
 def open_saved_model(folder: Path, example: object, allow_code: bool) -> Source:
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     if not allow_code:
-        saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
         for meta_graph in saved.meta_graphs:
             screening.screen_tensorflow(folder, _operators(meta_graph.graph_def))
+    # TensorFlow would take a relative path such as `gs://x` for an address.
+    path = str(folder.absolute())
     with tf2onnx_model.quiet():
-        # TensorFlow would take a relative path such as `gs://x` for an address.
-        loaded = tf.saved_model.load(str(folder.absolute()))
-    return _of_concrete(_signature(loaded), example, loaded)
+        if not any(each.HasField("object_graph_def") for each in saved.meta_graphs):
+            return _open_session(path, example)
+        loaded = tf.saved_model.load(path)
+    return _of_concrete(_signature(loaded.signatures), example, loaded)
+
+
+def _open_session(path: str, example: object) -> Source:
+    """A SavedModel of TensorFlow 1, whose variables only a session can freeze."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        signature = _signature(v1.saved_model.load(session, ["serve"], path).signature_def)
+        inputs = {name: info.name for name, info in sorted(signature.inputs.items())}
+        outputs = {name: info.name for name, info in signature.outputs.items()}
+        kept = [name.partition(":")[0] for name in (*inputs.values(), *outputs.values())]
+        frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, kept)
+    whole = _imported(frozen)
+    inputs, outputs = tf.nest.map_structure(whole.graph.get_tensor_by_name, (inputs, outputs))
+    return _pruned(whole, inputs, outputs, example)
 
 
 def open_frozen_graph(path: Path, example: object, allow_code: bool) -> Source:
@@ -68,7 +85,7 @@ def open_frozen_graph(path: Path, example: object, allow_code: bool) -> Source:
             f"'{path}' is a graph with variables, whose values it lacks. Give a frozen graph, or "
             "a SavedModel's folder"
         )
-    whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
+    whole = _imported(definition)
     read = {name.lstrip("^").partition(":")[0] for node in definition.node for name in node.input}
     nodes = [whole.graph.get_operation_by_name(node.name) for node in definition.node]
     inputs = {n.name: n.outputs[0] for n in nodes if n.type == "Placeholder" and n.name in read}
@@ -78,6 +95,14 @@ def open_frozen_graph(path: Path, example: object, allow_code: bool) -> Source:
         if node.name not in read and node.inputs
         for tensor in node.outputs
     }
+    return _pruned(whole, inputs, outputs, example)
+
+
+def _imported(definition: Any) -> Any:
+    return tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
+
+
+def _pruned(whole: Any, inputs: dict[str, Any], outputs: dict[str, Any], example: object) -> Source:
     function = whole.prune(list(inputs.values()), outputs)
     return Function(lambda tensors: function(*tensors.values()), declared_inputs(inputs, example))
 
@@ -187,12 +212,12 @@ def _translate(function: Any, signature: Sequence[Any]) -> onnx.ModelProto:
     return model
 
 
-def _signature(loaded: Any) -> Any:
-    names = [name for name in loaded.signatures if not name.startswith("_")]
+def _signature(signatures: Mapping[str, Any]) -> Any:
+    names = [name for name in signatures if not name.startswith("_")]
     if "serving_default" in names:
-        return loaded.signatures["serving_default"]
+        return signatures["serving_default"]
     if len(names) == 1:
-        return loaded.signatures[names[0]]
+        return signatures[names[0]]
     raise InvalidArgument(
         f"the SavedModel has no signature 'serving_default'. It has {quoted(names)}. Load it with "
         "tf.saved_model.load, and give `ingot.compile` one of its signatures or functions"
