@@ -79,9 +79,10 @@ class PreparedModel(base.BackendRep):
             tuple(map(len, shapes.values())),
         )
         if key not in self._executables:
-            given = {"constants": constants, "shapes": shapes}
-            merged = {kind: {**self._options.get(kind, {}), **given[kind]} for kind in given}
-            self._executables[key] = compile(self._model, **{**self._options, **merged})
+            options = dict(self._options)
+            options["constants"] = {**(options.get("constants") or {}), **constants}
+            options["shapes"] = {**shapes, **(options.get("shapes") or {})}
+            self._executables[key] = compile(self._model, **options)
         return self._executables[key]
 
     def _bind_more(self, message: str, arrays: _Arrays) -> bool:

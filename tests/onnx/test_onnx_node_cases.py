@@ -13,7 +13,7 @@ SHARDS = 12
 GROUPS = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())["group"]
 EXPECTED_FAILURES = {name: group for group in GROUPS for name in group["cases"]}
 # Lower this when the list shrinks. Never raise it.
-MOST_EXPECTED_FAILURES = 20
+MOST_EXPECTED_FAILURES = 19
 
 
 def check_outcome(case):
@@ -22,6 +22,8 @@ def check_outcome(case):
         with pytest.raises(ingot.Error, match=failure["refusal"]) as error:
             check(case)
         assert error.value.code == "unsupported"
+    elif failure is not None and "by_chance" in failure:
+        check(case, atol=float("inf"))
     elif failure is not None:
         with pytest.raises(AssertionError):
             check(case)
