@@ -16,12 +16,12 @@ def python(*arguments):
     )
 
 
-@pytest.mark.parametrize("seeds", ["0:80", pytest.param("80:1000", marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", ["0:60", pytest.param("60:1000", marks=pytest.mark.full)])
 def test_random_graphs_agree_with_onnx_runtime(seeds, tmp_path):
     summary = python("-m", "random_graphs", "--seeds", seeds, "--out", tmp_path).stdout
     counts = re.search(r"(\d+) graphs of (\d+) nodes, (\d+) batchable, 0 failed", summary)
     graphs, nodes, batchable = map(int, counts.groups())
-    assert graphs > 75
+    assert graphs > 55
     assert nodes > 10 * graphs
     assert batchable > graphs / 20
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from ingot._check.comparison import is_float
-from ingot._check.onnx_file import reads
+from ingot._check.onnx_file import all_nodes, reads
 
 OPSET = 21
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -24,6 +24,8 @@ _EXACT = """Abs Add Cast Ceil Clip Compress Concat ConcatFromSequence ConstantOf
     SequenceAt Sign Slice SpaceToDepth Split Sqrt Squeeze Sub Tile TopK Transpose Trilu Unique
     Unsqueeze Where"""
 EXACT = set(_EXACT.split())
+# ONNX Runtime accepts shapes for these that ONNX does not, or that are among Ingot's limits.
+FUSSY = {"AveragePool", "Compress", "Conv", "MaxPool", "Pad", "ReduceMean", "Reshape", "TopK"}
 MOST_ELEMENTS = 150_000
 
 
@@ -146,6 +148,14 @@ class Kernel:
         types = [entry.type for entry in session.get_inputs() + session.get_outputs()]
         self.session = None if "tensor(bfloat16)" in types else session
 
+    def _well_typed(self, results):
+        """onnx.reference lets NumPy promote some dtypes."""
+        declared = shape_inference.infer_shapes(self.model).graph.output
+        for entry, result in zip(declared, results, strict=True):
+            if entry.type.tensor_type.elem_type != helper.np_dtype_to_tensor_dtype(result.dtype):
+                raise Rejected("onnx.reference gives the wrong dtype")
+        return results
+
     def run(self, inputs, *, second_opinion=False):
         inputs = {name: x.astype(self._widened(x.dtype), order="C") for name, x in inputs.items()}
         try:
@@ -159,7 +169,7 @@ class Kernel:
             for ours, other in zip(results or (), others or (), strict=False):
                 if not matches(ours, other, 1e-4 * magnitude(other)):
                     raise Rejected("ONNX Runtime and onnx.reference disagree")
-            results = results or others
+            results = results or self._well_typed(others)
         if self.narrow is None:
             return results
         return [x.astype(self.narrow) if x.dtype == np.float32 else x for x in results]
@@ -268,9 +278,13 @@ class Oracle:
         """Of one carried value, and perhaps a collected one."""
         limits = [int(value.item()) for value in known[node.input[0]].values]
         states, items = [known[node.input[2]]], []
+        body = helper.get_node_attr_value(node, "body")
+        is_fussy = any(inner.op_type in FUSSY for inner in all_nodes(body.node))
         for turn in range(max(limits)):
             arguments = [self._everywhere(np.int64(turn)), self._everywhere(True), states[-1]]
             going, state, *item = self._region(node, "body", known, arguments)
+            if is_fussy and state.shape != states[-1].shape:
+                raise Rejected("its steps were chosen for another shape")
             states.append(state)
             items += item
             limits = [
