@@ -104,15 +104,17 @@ class Planner {
 
   [[nodiscard]] std::int64_t checked_opset(const NodeDef& node, const Opsets& local) const {
     const Opsets& opsets = local.contains(node.domain) ? local : model_->opsets;
+    const auto [oldest, newest] = *supported_opsets(node.domain);
     const auto entry = opsets.find(node.domain);
     if (entry == opsets.end()) {
+      // ONNX Runtime's optimiser adds its own operators without importing their domain.
+      if (oldest == newest) return newest;
       fail(Code::kInvalidArgument,
            "the model is truncated or damaged: it names no opset of {}, which {} belongs to",
            domain_name(node.domain), describe(node));
     }
     const std::int64_t version = entry->second;
     if (is_as_in_opset_seven(node, version)) return 7;
-    const auto [oldest, newest] = *supported_opsets(node.domain);
     if (version < oldest || version > newest) {
       fail(Code::kUnsupported,
            "the model uses opset {} of {}, and Ingot supports {} to {}. Export it with one of "
