@@ -153,6 +153,33 @@ def test_loop_that_swaps_its_values():
     assert_matches_onnxruntime(model, *({"count": count} for count in [-1, 0, 1, 2, 3]))
 
 
+def test_a_constant_that_a_loop_only_hands_on_stays_one():
+    model = parse("""(int64 count, float[n, 3] x) => (y, same)
+        <int64[1] rows = {0}, int64[1] columns = {1}> {
+        y, same, unused = Loop (count, , x, rows, columns) <body = b (
+            int64 i, bool go, float[n, 3] v, int64[1] p, int64[1] q) => (bool go, next, p, copy) {
+            down = ReduceSum (v, p)
+            across = ReduceSum (v, q)
+            next = Sub (down, across)
+            copy = Identity (q)
+        }>
+    }""")
+    assert_matches_onnxruntime(model, {"count": 0, "n": 2}, {"count": 2, "n": 4})
+
+
+def test_the_body_of_a_loop_over_an_empty_list_need_not_fit():
+    model = parse("""(float[n] x) => (y) {
+        list = SequenceEmpty ()
+        count = SequenceLength (list)
+        y = Loop (count, , x) <body = b (int64 i, bool go, float[n] sum) => (bool on, next) {
+            on = Identity (go)
+            element = SequenceAt (list, i)
+            next = Add (sum, element)
+        }>
+    }""")
+    assert_matches_onnxruntime(model, {"n": 2})
+
+
 def test_nested_loops_with_an_if_and_non_zero():
     model = parse("""(int64 count, float[n] x) => (float[?] y) <int64 two = {2}, int64 zero = {0}> {
         y = Loop (count, , x) <body = outer (int64 i, bool c0, float[?] a) => (bool c1, b) {
@@ -316,3 +343,12 @@ def test_an_old_opset_serves_the_operators_that_have_not_changed_since():
     for node, opset in [("Relu (x)", 5), ("Add (x, x)", 6)]:
         with refused("unsupported", f"the model uses opset {opset} of ai.onnx"):
             compile_model(parse(f"(float[2] x) => (y) {{ y = {node} }}", opset=opset))
+
+
+def test_a_domain_with_one_version_need_not_be_imported():
+    model = parse("(float[3] x) => (y) { y = com.microsoft.Gelu (x) }")
+    del model.opset_import[1:]
+    assert_matches_onnxruntime(model)
+    model.graph.node[0].domain, model.graph.node[0].op_type = "ai.onnx.ml", "Binarizer"
+    with refused("invalid_argument", "it names no opset of ai.onnx.ml"):
+        compile_model(model)

@@ -12,6 +12,7 @@ namespace {
 
 using graph::Builder;
 using graph::Value;
+using Use = Carried::Use;
 using Values = std::vector<Value*>;
 
 /// Starts from the narrowest forms, and builds the loop anew whenever the body outgrows one.
@@ -21,7 +22,8 @@ class LoopAttempts {
       : carried_(std::move(carried)), body_(&body) {
     forms_.reserve(carried_.size());
     for (Carried& each : carried_) {
-      each.only_appended &= each.start.as<Sequence>() != nullptr;
+      if (each.use == Use::kAppends && each.start.as<Sequence>() == nullptr)
+        each.use = Use::kReplaces;
       forms_.emplace_back(each.start, symbols);
     }
   }
@@ -31,7 +33,7 @@ class LoopAttempts {
     outgrown_ = false;
     Values starts;
     for (std::size_t i = 0; i < carried_.size(); ++i) {
-      if (!carried_[i].only_appended) forms_[i].spell(builder, carried_[i].start, starts);
+      if (carried_[i].use == Use::kReplaces) forms_[i].spell(builder, carried_[i].start, starts);
     }
     const Values outputs = builder.loop(limit, condition, starts, [&](Builder& into, auto given) {
       return build_body(into, given);
@@ -51,15 +53,15 @@ class LoopAttempts {
         const Sequence& start = *carried_[i].start.as<Sequence>();
         data[i] = Sequence::chain(builder, {start, Sequence::unstacked(rows)}).datum();
       } else {
-        stop_collecting(i);
+        carry_after_all(i);
       }
     }
     return outgrown_ ? std::nullopt : std::optional(std::move(data));
   }
 
  private:
-  void stop_collecting(std::size_t index) {
-    carried_[index].only_appended = false;
+  void carry_after_all(std::size_t index) {
+    carried_[index].use = Use::kReplaces;
     outgrown_ = true;
   }
 
@@ -67,8 +69,12 @@ class LoopAttempts {
     Data data;
     data.reserve(carried_.size());
     for (std::size_t i = 0; i < carried_.size(); ++i) {
-      data.push_back(carried_[i].only_appended ? Sequence(Sequence::List()).datum()
-                                               : forms_[i].read(builder, values));
+      const auto& [start, use] = carried_[i];
+      if (use == Use::kReplaces) {
+        data.push_back(forms_[i].read(builder, values));
+      } else {
+        data.push_back(use == Use::kKeeps ? start : Sequence(Sequence::List()).datum());
+      }
     }
     return data;
   }
@@ -83,14 +89,17 @@ class LoopAttempts {
     collected_.assign(results.begin() + 1, results.end());
     for (std::size_t i = 0; i < carried_.size(); ++i) {
       const Datum next = std::exchange(collected_[i], {});
-      if (!carried_[i].only_appended) {
+      const auto& [start, use] = carried_[i];
+      if (use == Use::kReplaces) {
         outgrown_ |= forms_[i].join({next, into.symbols()});
         if (!outgrown_) forms_[i].spell(into, next, values);
+      } else if (use == Use::kKeeps) {
+        if (next.value != start.value || next.object != start.object) carry_after_all(i);
       } else if (const auto* added = next.as<Sequence>();
                  added != nullptr && added->list() != nullptr && added->length() == 1) {
         collected_[i] = added->list()->front();
       } else {
-        stop_collecting(i);
+        carry_after_all(i);
       }
     }
     if (outgrown_) return joined({values[0]}, Values(parameters.begin() + 1, parameters.end()));

@@ -1,6 +1,7 @@
 // A loop that carries data of any kind.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -9,10 +10,18 @@
 namespace ingot::onnx {
 
 struct Carried {
+  /// What each iteration does with the value.
+  enum class Use : std::uint8_t {
+    kReplaces,
+    /// Hands it on as it is. It then stays outside the loop, and a constant stays one.
+    kKeeps,
+    /// Appends one tensor to a sequence that it does not read. Unless the tensors' shapes vary,
+    /// they are then collected and the sequence is never copied.
+    kAppends,
+  };
+
   Datum start;
-  /// Promises a sequence to which each iteration appends one tensor, and that it does not read.
-  /// Unless the tensors' shapes vary, they are then collected and the sequence is never copied.
-  bool only_appended = false;
+  Use use = Use::kReplaces;
 };
 
 /// Builds one iteration with the builder of `iteration`, and may be called several times. Gives the

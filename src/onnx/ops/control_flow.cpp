@@ -58,18 +58,32 @@ std::int64_t count_uses(const GraphDef& graph, const std::string& name) {
   return count;
 }
 
-/// Whether all that a Loop's body does with a carried value is to append a tensor to it.
-bool only_appends(const GraphDef& body, std::size_t index) {
+/// What a Loop's body does with a carried value. tf2onnx carries even the weights.
+Carried::Use use_of_carried(const GraphDef& body, std::size_t index) {
   const std::string& before = body.inputs[index + 2].name;
   const std::string& after = body.outputs[index + 1];
+  const auto copies = [&](const NodeDef& node) {
+    return node.op_type == "Identity" && node.inputs == Strings{before} &&
+           node.outputs == Strings{after};
+  };
+  if (before == after || std::ranges::any_of(body.nodes, copies)) return Carried::Use::kKeeps;
   const auto appends = [&](const NodeDef& node) {
     const bool at_end =
         node.inputs.size() == 2 || (node.inputs.size() == 3 && node.inputs[2].empty());
     return node.op_type == "SequenceInsert" && node.domain.empty() && at_end &&
            node.inputs[0] == before && node.outputs == Strings{after};
   };
-  return std::ranges::any_of(body.nodes, appends) && count_uses(body, before) == 1 &&
-         count_uses(body, after) == 1;
+  const bool only_appends = std::ranges::any_of(body.nodes, appends) &&
+                            count_uses(body, before) == 1 && count_uses(body, after) == 1;
+  return only_appends ? Carried::Use::kAppends : Carried::Use::kReplaces;
+}
+
+/// Whether a Loop is known not to run, and nothing asks for the type of what it would collect.
+bool can_skip(const Node& node, Expr limit, Expr condition, int carried) {
+  for (int i = carried; i < node.output_count(); ++i) {
+    if (node.needs_output(i)) return false;
+  }
+  return graph::known_splat(limit.value()) == 0 || graph::known_splat(condition.value()) == 0;
 }
 
 /// The results of a Loop's body, whose first is the condition.
@@ -84,11 +98,12 @@ Outputs loop(Node& node) {
   const Expr condition = node.optional_input(1).value_or(node.scalar(DType::kBool, 1));
   const int count = std::max(node.input_count() - 2, 0);
   check_body(*body, count + 2, count + 1);
-  std::vector<Carried> carried;
-  carried.reserve(count);
-  for (int i = 0; i < count; ++i) {
-    carried.push_back({required_datum(node, i + 2), only_appends(*body, i)});
-  }
+  Data starts(count);
+  for (int i = 0; i < count; ++i) starts[i] = required_datum(node, i + 2);
+  // The body need not fit then, as when it reads the elements of an empty list.
+  if (can_skip(node, limit, condition, count)) return starts;
+  std::vector<Carried> carried(count);
+  for (int i = 0; i < count; ++i) carried[i] = {starts[i], use_of_carried(*body, i)};
   return carry_through_loop(limit, condition, carried, [&](Expr iteration, const Data& values) {
     graph::Builder& into = iteration.builder();
     const Data leading = {as_declared(iteration, body->inputs[0]),

@@ -221,7 +221,7 @@ Outputs map(Node& node) {
   };
   std::vector<Carried> carried;
   carried.reserve(outputs.size());
-  for (const Datum& start : outputs) carried.push_back({start, /*only_appended=*/true});
+  for (const Datum& start : outputs) carried.push_back({start, Carried::Use::kAppends});
   return carry_through_loop(node.wrap(node.builder().dim(count)), always, carried, step);
 }
 
