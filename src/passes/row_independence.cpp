@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 
 #include "core/overloaded.h"
@@ -62,6 +63,16 @@ class RowTracker {
   [[nodiscard]] bool is_multiple(const Dim& dim) const {
     const auto factor = exact_div(dim, batch_);
     return factor && !counts(*factor);
+  }
+
+  // Whether a condition holds for one row as it does for many. So does one that an extent is not 0,
+  // and one that it fits 32 bits, which no batch outgrows.
+  [[nodiscard]] bool suits_any_batch(const Condition& condition) const {
+    const auto& [value, exactly_zero] = condition;
+    if (!counts(value) || is_multiple(value)) return true;
+    const std::int64_t slack = value.offset();
+    return !exactly_zero && (slack == -1 || slack == std::numeric_limits<std::int32_t>::max()) &&
+           is_multiple(value - slack);
   }
 
   [[nodiscard]] std::optional<int> batch_axis(const Value* value) const {
@@ -222,11 +233,7 @@ class RowTracker {
     for (const auto& node : graph.nodes) {
       source_ = node->source();
       if (const auto* require = node->as<Require>()) {
-        for (const Condition& each : require->any_of) {
-          // Such as that an extent is not 0, which holds for one row as it does for many.
-          const bool is_positive = !each.exactly_zero && is_multiple(each.value + 1);
-          expect(!counts(each.value) || is_multiple(each.value) || is_positive, kCounts);
-        }
+        for (const Condition& each : require->any_of) expect(suits_any_batch(each), kCounts);
       } else if (node->as<If>() != nullptr) {
         visit_if(*node);
       } else if (node->as<Loop>() != nullptr) {

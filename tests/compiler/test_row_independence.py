@@ -20,6 +20,7 @@ CONSTANTS = {
     "wide": [6, -1],
     "back": [-1],
     "start": [-(2**62)],
+    "most": [2**31 - 1],
     "first": np.int64(0),
     "step": np.int64(1),
     "times": np.int64(3),
@@ -33,6 +34,7 @@ INDEPENDENT = {
     "transposed": "t = Transpose(x) p = MatMul(w, t) y = Transpose(p)",
     "own shape": "s = Shape(x) z = ConstantOfShape(s) y = Concat<axis = 1>(x, z)",
     "columns": "a = Slice(x, zero, three, one) y = CumSum(a, step)",
+    "all rows, as tf2onnx slices": "y = Slice(x, zero, most, zero)",
     "loop": """y = Loop<body = g (int64 i, bool c, float[n, 6] a) => (bool d, float[n, 6] b) {
         d = Identity(c) p = MatMul(a, w) b = Tanh(p) }>(times, yes, x)""",
 }
@@ -52,6 +54,11 @@ MIXING = {
     "Shape 's'": "s = Shape<end = 1>(x) n = Cast<to = 1>(s) y = Div(x, n)",
     "Range 'r'": """s = Shape<end = 1>(x) n = Squeeze(s) r = Range(first, n, step)
         f = Cast<to = 1>(r) u = Unsqueeze(f, one) y = Add(x, u)""",
+    "Slice 'few'": "few = Slice(x, zero, three, zero) y = Identity(few)",
+    "SequenceLength 'n'": """s = SplitToSequence(x) n = SequenceLength(s)
+        f = Cast<to = 1>(n) y = Add(x, f)""",
+    "TopK 'y'": "k = Shape<end = 1>(x) y, i = TopK<axis = 0>(x, k)",
+    "RandomNormalLike 'r'": "r = RandomNormalLike<seed = 1.0>(x) y = Add(x, r)",
     "Add 'y'": "y = Add(x, w)",
     "NonZero": "i = NonZero(x) y = Cast<to = 1>(i)",
     "output 'y'": "y = Reshape(x, flat)",

@@ -1,6 +1,7 @@
 // Operators that rearrange, repeat, cut or join elements at positions that no data decides.
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "core/fail.h"
 #include "onnx/ops/alike.h"
@@ -126,12 +127,18 @@ Run backwards(const Dim& extent, const Dim& start, const Dim& end, const Dim& st
   return {first, ceil_div(max(first - clamped_index(end, extent, -1, extent - 1), 0), stride)};
 }
 
-Expr slice_axis(Expr x, int axis, const Dim& start, const Dim& end, Dim step) {
+Expr slice_axis(Expr x, int axis, const Dim& start, Dim end, Dim step) {
   if (const auto value = step.constant()) {
     step = std::clamp<std::int64_t>(*value, -INGOT_MAX_EXTENT, INGOT_MAX_EXTENT);
   }
   x.builder().require({graph::at_most(1, step), graph::at_most(step, -1)}, "a step must not be 0");
   const Dim& extent = x.extent(axis);
+  // tf2onnx's "to the end". Taken literally it would give the axis a new extent.
+  if (end == std::numeric_limits<std::int32_t>::max() && !extent.constant()) {
+    x.builder().require({graph::at_most(extent, end)},
+                        "axis %d has size %d, too large for an end of 32 bits", {axis, extent});
+    end = INGOT_MAX_EXTENT;
+  }
   const Run ahead = forwards(extent, start, end, max(step, 1));
   const Run behind = backwards(extent, start, end, max(-step, 1));
   const Dim backward = is_negative(step);
@@ -249,7 +256,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"DepthToSpace", depth_to_space},
     {"Expand", expand},
     {"Pad", pad},
-    {"Slice", slice},
+    {"Slice", slice,
+     "An end of 2147483647 means the end of a free axis, which must not be longer."},
     {"SpaceToDepth", space_to_depth},
     {"Split", split},
     {"Tile", tile},
