@@ -36,8 +36,8 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         graph = model.graph
-        weights = {each.name for each in graph.initializer}
-        inputs = [each for each in graph.input if each.name not in weights]
+        fixed = {each.name for each in graph.initializer}.union(options.get("constants") or ())
+        inputs = [each for each in graph.input if each.name not in fixed]
         self._model = model.SerializeToString()
         self._options = options
         self._inputs = [each.name for each in inputs]

@@ -2,15 +2,20 @@
 
 import unittest
 import warnings
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx.backend.test
 import pytest
+from conformance import check
+from onnx.backend.test.loader import load_model_tests
 from onnx_cases import parse, refused
 
 from ingot import onnx_backend
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+SIMPLE_CASES = sorted(load_model_tests(kind="simple"), key=lambda case: case.name)
 
 
 def test_onnxs_runner_takes_the_module():
@@ -21,6 +26,22 @@ def test_onnxs_runner_takes_the_module():
     suite.include(r"^test_(relu|reduce_sum_keepdims_example|abs)_cpu$").test_suite.run(result)
     assert result.wasSuccessful(), result.errors + result.failures
     assert result.testsRun - len(result.skipped) == 3
+
+
+@pytest.mark.parametrize("case", SIMPLE_CASES, ids=lambda case: case.name)
+def test_onnxs_simple_models(case):
+    folder = Path(case.model_dir)
+    data = [
+        [onnx.load_tensor(file) for file in sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"))]
+        for kind in ("input", "output")
+    ]
+    case = replace(case, model=onnx.load(folder / "model.onnx"), data_sets=[data])
+    # They take strings, or use the training operator Gradient.
+    if case.name.startswith(("test_strnorm", "test_gradient")):
+        with refused("unsupported", "support"):
+            check(case)
+    else:
+        check(case)
 
 
 def test_an_input_that_gives_axes_may_change_between_runs():
@@ -36,6 +57,14 @@ def test_an_input_without_a_rank_takes_any():
     prepared = onnx_backend.prepare(parse("(float[] x) => (float[] y) { y = Neg(x) }"))
     for x in (X, X[0]):
         np.testing.assert_array_equal(prepared.run(x).y, -x)
+
+
+def test_the_callers_constants_and_shapes_hold():
+    model = parse("(float[] x, int64[1] axes) => (float[] y) { y = ReduceSum(x, axes) }")
+    prepared = onnx_backend.prepare(model, constants={"axes": [1]}, shapes={"x": [2, 3]})
+    np.testing.assert_array_equal(prepared.run([X]).y, [[3], [12]])
+    with refused("invalid_argument", "'x'"):
+        prepared.run([X.T])
 
 
 def test_run_node():
