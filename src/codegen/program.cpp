@@ -137,7 +137,8 @@ class ProgramEmitter {
         const Expr expected = frame_.evaluate(symbol);
         host_.fail_if(
             extent != expected,
-            fmt::format("the dimension '{}' must have one size, but is {} and {}",
+            fmt::format("the dimension '{}' must have one size, but is {} and {}. If the model "
+                        "misnames it, compile with the option shared_dims=false",
                         escape_message(symbol.symbol_name().value()), first->second, where),
             [&] { return Exprs{expected, extent}; });
       }

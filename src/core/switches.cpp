@@ -21,6 +21,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"winograd", &Switches::winograd},
     {"arena", &Switches::arena},
     {"one_batch_axis", &Switches::one_batch_axis, /*is_optimization=*/false},
+    {"shared_dims", &Switches::shared_dims, /*is_optimization=*/false},
 });
 
 bool parse_switch(const std::string& key, const std::string& value) {

@@ -21,6 +21,8 @@ struct Switches {
   bool arena = true;
   /// Whether the free leading axes of all inputs have one size, whatever the model names them.
   bool one_batch_axis = false;
+  /// Whether the inputs' axes that the model gives one name have one size.
+  bool shared_dims = true;
 };
 
 struct Switch {

@@ -123,7 +123,7 @@ Dim dim_of(const Extent& extent, const Sizes& sizes, const std::string& input,
 
 /// The inputs that no initializer stands in for, with the options' shapes applied.
 std::vector<Input> collect_inputs(const GraphDef& graph, const CompileOptions& options,
-                                  Sizes& sizes) {
+                                  bool shared_dims, Sizes& sizes) {
   Names initializers;
   for (const Initializer& initializer : graph.initializers) {
     // An input that is given a shape stays one.
@@ -143,6 +143,9 @@ std::vector<Input> collect_inputs(const GraphDef& graph, const CompileOptions& o
     Input input{&definition.name, std::get<DType>(definition.dtype),
                 declared_shape(definition, constant != nullptr ? &constant->shape() : shape),
                 constant};
+    for (Extent& extent : input.shape) {
+      if (!shared_dims && !options.dims.contains(extent.name)) extent.name.clear();
+    }
     if (shape != nullptr) apply_shape(input, *shape, sizes);
     if (constant != nullptr) apply_shape(input, constant->shape(), sizes);
     inputs.push_back(std::move(input));
@@ -189,8 +192,9 @@ Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph
   }
 
   Sizes sizes = options.dims;
-  std::vector<Input> inputs = collect_inputs(graph, options, sizes);
-  if (parse_switches(options.options).one_batch_axis) join_leading_axes(inputs, sizes);
+  const Switches switches = parse_switches(options.options);
+  std::vector<Input> inputs = collect_inputs(graph, options, switches.shared_dims, sizes);
+  if (switches.one_batch_axis) join_leading_axes(inputs, sizes);
   Names dimensions;
   for (const Input& input : inputs) {
     for (const Extent& extent : input.shape) {

@@ -74,7 +74,7 @@ def test_a_malformed_graph(nodes, message):
         ("(string[2] x) => (y) { y = Identity (x) }", "input 'x' is a tensor of type STRING"),
         ("(seq(float) x) => (y) { y = Identity (x) }", "input 'x' is not a dense tensor"),
         ("(float x) => (y) { y = Cast <to = 17> (x) }", "a tensor of type FLOAT8E4M3FN"),
-        ('() => (y) <string s = {"a"}> { y = Identity (s) }', "'s' is a tensor of type STRING"),
+        ('() => (y) <string s = {"a"}> { y = Neg (s) }', "'s' is a tensor of strings"),
         (f"(float[{'1,' * 16}1] x) => (y) {{ y = Relu (x) }}", "'x' has rank 17"),
         (
             f"(float[{'1,' * 15}1] x) => (y) <int64[1] a = {{0}}> {{ y = Unsqueeze (x, a) }}",
@@ -212,3 +212,20 @@ def test_the_default_domain_under_its_long_name():
     model = parse("(float[2] x) => (y) { y = Neg (x) }", onnx.defs.onnx_opset_version())
     model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
     assert_same(compile_model(model).run({"x": X})["y"], -X)
+
+
+def test_stale_names_on_outputs_and_intermediate_values_do_no_harm():
+    model = parse(
+        "(float[n] x) => (float[n] y) <float[invented, 7] twice>"
+        "{ twice = Concat <axis = 0> (x, x) y = Neg (twice) }"
+    )
+    assert_same(compile_model(model).run({"x": X})["y"], -np.tile(X, 2))
+
+
+def test_one_name_for_two_sizes_is_refused_with_its_cure():
+    model = parse("(float[n] a, float[n] b) => (y) { y = Concat <axis = 0> (a, b) }")
+    inputs = {"a": X, "b": X[:1]}
+    with refused("invalid_argument", "shared_dims=false"):
+        compile_model(model).run(inputs)
+    executable = compile_model(model, options={"shared_dims": False})
+    assert_same(executable.run(inputs)["y"], np.concatenate([X, X[:1]]))
