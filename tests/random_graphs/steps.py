@@ -357,7 +357,7 @@ def select_by_data(g, x):
 
 
 def is_small(x):
-    """ONNX Runtime reduces some integers in floats, or saturates."""
+    """The references take some integers through floats, or saturate."""
     return is_float(x.dtype) or everywhere(x, lambda v: np.abs(wide(v)) < 1000)
 
 
@@ -521,9 +521,11 @@ def pool(g, x):
 
 @step(1)
 def resize(g, x):
-    require(x.rank == 4 and everywhere(x, np.isfinite) and all(map(min, x.shape)))
+    require(x.rank == 4 and is_small(x) and everywhere(x, np.isfinite) and all(map(min, x.shape)))
     scales = g.constant([1, 1, g.pick([1, 2, 3]), g.pick([2, 4])], np.float32)
-    mode = g.pick(["nearest", "linear"]) if is_float(x.dtype) else "nearest"
+    # The scales, and so the weights, have only the precision of float32.
+    interpolates = is_float(x.dtype) and x.dtype != np.float64
+    mode = g.pick(["nearest", "linear"]) if interpolates else "nearest"
     return g.add("Resize", x, None, scales, mode=mode)
 
 
