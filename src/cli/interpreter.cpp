@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
 #include "core/fail.h"
 #include "engine/file.h"
@@ -20,37 +19,20 @@ constexpr const char* kRunModule =
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
     "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)";
 
-/// The folder that holds the package.
-fs::path site_folder() {
-  return packaged_program("ingot").parent_path().parent_path().parent_path();
-}
-
 fs::path installed_interpreter() {
-  const fs::path site = site_folder();
-  // A wheel's `ingot` command says which Python it was run by.
-  const char* launcher = std::getenv("_INGOT_INTERPRETER");
-  const fs::path candidates[] = {
-      launcher == nullptr ? "" : launcher,
-      // A checkout has python/ingot and .venv.
-      site.filename() == "python" ? site.parent_path() / ".venv/bin/python" : "",
-      // An installation has lib/python3.N/site-packages/ingot and bin/python3.N.
-      site.filename().native().ends_with("-packages")
-          ? (site / "../../../bin" / site.parent_path().filename()).lexically_normal()
-          : ""};
-  for (const fs::path& candidate : candidates) {
-    if (access(candidate.c_str(), X_OK) == 0) return candidate;
-  }
+  if (const auto found = package_interpreter()) return *found;
   fail(Code::kNotFound,
        "this needs Python, and the one that '{}' is installed in cannot be found. Use the `ingot` "
        "command that `pip install ingot-ml` installs",
-       (site / "ingot").native());
+       package_folder().native());
 }
 
 }  // namespace
 
 PythonCommand python_command(std::string_view module, const std::vector<std::string>& arguments) {
-  PythonCommand command = {.program = installed_interpreter(),
-                           .arguments = {"-c", kRunModule, site_folder(), std::string(module)}};
+  PythonCommand command = {
+      .program = installed_interpreter(),
+      .arguments = {"-c", kRunModule, package_folder().parent_path(), std::string(module)}};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   return command;
 }

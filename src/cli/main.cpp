@@ -28,7 +28,9 @@ struct Arguments {
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  command.add_option("MODEL", arguments.model, "An .onnx or .ingot file")
+  command
+      .add_option("MODEL", arguments.model,
+                  "An .onnx or .ingot file, or a model of PyTorch, TensorFlow, Keras or XGBoost")
       ->required()
       ->type_name("");
   arguments.flags.add_to(command);
@@ -99,7 +101,8 @@ int dispatch(int argc, char** argv) {
   Arguments arguments;
 
   CLI::App& compile = add_command(app, "compile", "Compile a model to an .ingot file", arguments);
-  compile.get_option("MODEL")->description("An .onnx file");
+  compile.get_option("MODEL")->description(
+      "An .onnx file, or a model of PyTorch, TensorFlow, Keras or XGBoost");
   add_output(compile, "FILE", "Write FILE instead of ./<model>.ingot", arguments);
   arguments.flags.add_target_to(compile);
 

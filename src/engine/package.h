@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 namespace ingot {
@@ -8,7 +9,13 @@ namespace ingot {
 /// Such as "0.1.0".
 std::string_view version();
 
-/// A program in the bin/ folder beside this library's lib/.
+/// The Python package `ingot`, which has this library in its lib/.
+const std::filesystem::path& package_folder();
+
+/// A program in the package's bin/.
 std::filesystem::path packaged_program(std::string_view name);
+
+/// The Python that the package is installed in, if it can be found.
+std::optional<std::filesystem::path> package_interpreter();
 
 }  // namespace ingot

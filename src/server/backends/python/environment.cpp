@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path package_folder() { return packaged_program("ingot").parent_path().parent_path(); }
-
 fs::path worker_script() { return package_folder() / "_worker" / "__main__.py"; }
 
 bool is_program(const fs::path& path) { return access(path.c_str(), X_OK) == 0; }
@@ -27,19 +25,7 @@ std::string variable(const char* name) {
 }
 
 fs::path own_interpreter() {
-  const fs::path site = package_folder().parent_path();
-  const fs::path candidates[] = {
-      // A wheel's `ingot` command says which Python it was run by.
-      variable("_INGOT_INTERPRETER"),
-      // A checkout has python/ingot and .venv.
-      site.filename() == "python" ? site.parent_path() / ".venv/bin/python" : "",
-      // An installation has lib/python3.N/site-packages/ingot and bin/python3.N.
-      site.filename().native().ends_with("-packages")
-          ? (site / "../../../bin" / site.parent_path().filename()).lexically_normal()
-          : ""};
-  for (const fs::path& candidate : candidates) {
-    if (is_program(candidate)) return candidate;
-  }
+  if (const auto found = package_interpreter()) return *found;
   fail(Code::kNotFound,
        "cannot find the Python that '{}' is installed in. Name one that has NumPy with "
        "--backend-config python,interpreter=PATH, or give the model an EXECUTION_ENV_PATH",
