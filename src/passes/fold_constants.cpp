@@ -86,7 +86,7 @@ class Folder {
           !(unpacking_.contains(node->output()) || stays_small(*node))) {
         continue;
       }
-      if (auto folded = fold(node->op, node->inputs, *node->output())) {
+      if (auto folded = fold_once(*node)) {
         node->op = std::move(*folded);
         drop_inputs(*node);
       }
@@ -94,6 +94,23 @@ class Folder {
   }
 
  private:
+  // Nodes that transpose one weight alike, as the branches of a merged decoder do, share a tensor.
+  std::optional<Op> fold_once(const Node& node) {
+    if (const auto* view = node.as<View>();
+        view != nullptr && known_count(*node.output()) > kSmallTensor) {
+      auto& earlier = views_[node.inputs.front()];
+      for (const auto& [axes, value] : earlier) {
+        if (axes == view->axes && value->type() == node.output()->type() && uses_[value] > 0 &&
+            known_tensor(value) != nullptr) {
+          return value->producer->op;
+        }
+      }
+      if (known_tensor(node.inputs.front()) != nullptr)
+        earlier.emplace_back(view->axes, node.output());
+    }
+    return fold(node.op, node.inputs, *node.output());
+  }
+
   // Frees each weight as soon as it is spent, so that the model is never in memory twice.
   void drop_inputs(Node& node) {
     for (const Value* input : std::exchange(node.inputs, {})) {
@@ -106,6 +123,9 @@ class Folder {
   std::unordered_map<const Value*, int> uses_;
   std::unordered_set<const Node*> kept_;
   std::unordered_set<const Value*> unpacking_;
+  /// The large views that were taken of each constant.
+  std::unordered_map<const Value*, std::vector<std::pair<std::vector<View::Axis>, const Value*>>>
+      views_;
 };
 
 }  // namespace

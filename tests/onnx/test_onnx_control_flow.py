@@ -1,6 +1,7 @@
 """If, Loop, Scan and the model's own functions."""
 
 import numpy as np
+import onnx
 import pytest
 from batching import batches
 from onnx_cases import assert_matches_onnxruntime, compile_model, parse, refused
@@ -15,6 +16,19 @@ def test_if_with_branches_of_different_sizes():
         z = Relu (y)
     }""")
     assert_matches_onnxruntime(model, *({"c": c, "n": n} for c in [True, False] for n in [0, 1, 3]))
+
+
+def test_branches_that_transpose_one_weight_share_it(tmp_path):
+    model = parse("""(bool c, float[n, 512] x) => (y) {
+        y = If (c) <
+            then_branch = a () => (r) { t = Transpose (w) r = MatMul (x, t) },
+            else_branch = b () => (r) { t = Neg (x) r = Gemm <transB = 1> (t, w) }>
+    }""")
+    weight = np.random.default_rng(0).standard_normal((512, 512), np.float32) / 512
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    assert_matches_onnxruntime(model, {"c": True, "n": 2}, {"c": False, "n": 2})
+    compile_model(model).save(tmp_path / "model.ingot")
+    assert (tmp_path / "model.ingot").stat().st_size < 1.5 * weight.nbytes
 
 
 def test_if_on_a_known_condition_builds_only_that_branch():
