@@ -28,7 +28,8 @@ class SharedValues {
  private:
   struct Consumer {
     const Graph* graph;
-    const Node* root;  // The node that will make the kernel; null for the graph's results.
+    const Node* root;        // The node that will make the kernel; null for the graph's results.
+    std::size_t result = 0;  // Which of those, since each gets a kernel.
     bool operator==(const Consumer&) const = default;
   };
 
@@ -37,7 +38,8 @@ class SharedValues {
   }
 
   void visit(const Graph& graph) {
-    for (const Value* result : graph.results) use(result, {&graph, nullptr});
+    for (std::size_t i = 0; i < graph.results.size(); ++i)
+      use(graph.results[i], {&graph, nullptr, i});
     for (const auto& node : std::views::reverse(graph.nodes)) {
       for (const Graph& region : node->regions) visit(region);
       Consumer consumer{&graph, node.get()};
@@ -46,7 +48,11 @@ class SharedValues {
         if (consumers_.at(node->output()).graph != &graph) shared_.insert(node->output());
         if (!contains(node->output())) consumer = consumers_.at(node->output());
       }
-      for (const Value* input : node->inputs) use(input, consumer);
+      for (const Value* input : node->inputs) {
+        // A gather reads its data from memory, whichever kernel the gather itself joins.
+        const bool is_data = node->as<Gather>() != nullptr && input == node->inputs.front();
+        use(input, is_data ? Consumer{&graph, node.get()} : consumer);
+      }
     }
   }
 
