@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "core/fail.h"
 #include "graph/scalar.h"
@@ -289,13 +290,25 @@ Outputs tree_ensemble(Node& node) {
       .cast(x.dtype());
 }
 
+/// For its `decision_leaf` and `decision_path`, skl2onnx repeats a leaf's one vote for each class,
+/// and relies on ONNX Runtime to read only the first.
+void drop_repeated_votes(Ensemble& ensemble) {
+  for (Ensemble::TreeNode& leaf : ensemble.nodes) {
+    const auto votes = ensemble.votes_of(leaf);
+    if (std::ranges::adjacent_find(votes, std::not_equal_to()) == votes.end()) {
+      leaf.count = std::min<std::size_t>(leaf.count, 1);
+    }
+  }
+}
+
 Outputs tree_ensemble_regressor(Node& node) {
   const auto name = node.choice("aggregate_function", {"SUM", "AVERAGE", "MIN", "MAX"});
   const Aggregate aggregate = name == "SUM"       ? Aggregate::kSum
                               : name == "AVERAGE" ? Aggregate::kAverage
                               : name == "MIN"     ? Aggregate::kMin
                                                   : Aggregate::kMax;
-  const Ensemble ensemble = read_numbered_trees(node, "target", node.integer("n_targets", 0));
+  Ensemble ensemble = read_numbered_trees(node, "target", node.integer("n_targets", 0));
+  if (ensemble.targets == 1) drop_repeated_votes(ensemble);
   const Expr totals = aggregated(ensemble, aggregate, feature_rows(node));
   return transformed(plus_base(node, totals, reals_of(node, "base_values")),
                      post_transform_of(node));
@@ -341,7 +354,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"TreeEnsembleClassifier", tree_ensemble_classifier,
      "Two classes with one score follow [the exporters' "
      "convention](classical-models.md#two-classes)."},
-    {"TreeEnsembleRegressor", tree_ensemble_regressor},
+    {"TreeEnsembleRegressor", tree_ensemble_regressor,
+     "With one target, a leaf whose votes are all equal votes once, as in ONNX Runtime."},
 });
 
 }  // namespace
