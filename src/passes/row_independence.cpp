@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <limits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/overloaded.h"
 #include "graph/access.h"
@@ -28,6 +29,40 @@ struct Obstacle {
 
 constexpr std::string_view kMixes = "mixes the rows of the leading axis";
 constexpr std::string_view kCounts = "depends on the number of rows or on their positions";
+
+/// The sum of booleans that `value` is a reshaping of, if any.
+const Node* count_behind(const Value* value) {
+  const Node* node = value->producer;
+  while (node != nullptr && node->as<Reshape>() != nullptr) node = node->inputs[0]->producer;
+  const auto* reduce = node != nullptr ? node->as<Reduce>() : nullptr;
+  if (reduce == nullptr || reduce->combine != Fn::kAdd) return nullptr;
+  const Node* source = node->inputs[0]->producer;
+  const auto* map = source != nullptr ? source->as<Elementwise>() : nullptr;
+  const bool of_booleans =
+      map != nullptr && map->fn == Fn::kCast && source->inputs[0]->dtype == DType::kBool;
+  return of_booleans ? node : nullptr;
+}
+
+/// The counts that `graph` requires to be 0. Such a count may run over the rows: it is the same
+/// for each row alone, or else one of them fails, as it would on a bad index.
+std::unordered_set<const Node*> counts_of_violations(const Graph& graph) {
+  std::vector<std::pair<Dim, const Node*>> counts;
+  std::unordered_set<const Node*> required;
+  for (const auto& node : graph.nodes) {
+    if (node->as<ReadDims>() != nullptr && node->symbols.size() == 1) {
+      if (const Node* count = count_behind(node->inputs[0])) {
+        counts.emplace_back(node->symbols[0], count);
+      }
+    }
+    const auto* require = node->as<Require>();
+    if (require == nullptr || require->any_of.size() != 1) continue;
+    const auto& [value, exactly_zero] = require->any_of[0];
+    for (const auto& [symbol, count] : counts) {
+      if (exactly_zero && symbol == value) required.insert(count);
+    }
+  }
+  return required;
+}
 
 class RowTracker {
  public:
@@ -230,6 +265,7 @@ class RowTracker {
 
   // A condition is a scalar and sizes have a fixed length, so neither can hold rows.
   void visit(const Graph& graph) {
+    const auto checks = counts_of_violations(graph);
     for (const auto& node : graph.nodes) {
       source_ = node->source();
       if (const auto* require = node->as<Require>()) {
@@ -238,7 +274,7 @@ class RowTracker {
         visit_if(*node);
       } else if (node->as<Loop>() != nullptr) {
         visit_loop(*node);
-      } else if (!node->outputs.empty()) {
+      } else if (!node->outputs.empty() && !checks.contains(node.get())) {
         define(node->output(), through(*node));
       }
     }

@@ -41,6 +41,8 @@ INDEPENDENT = {
 
 MIXING = {
     "ReduceMean 'm'": "m = ReduceMean(x, zero) y = Sub(x, m)",
+    "ReduceSum 'count'": """b = IsNaN(x) i = Cast<to = 7>(b) count = ReduceSum(i)
+        k = Reshape(count, one) y, _ = TopK(x, k)""",
     "Softmax 'y'": "y = Softmax<axis = 0>(x)",
     "DynamicQuantizeLinear": "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
     "CumSum 'y'": "y = CumSum(x, first)",

@@ -50,9 +50,11 @@ inline Dim as_extent(Expr x) {
 }
 
 /// Fails unless every element is true: now if that is known, and otherwise the call.
+/// The rows of a batch stay independent.
 inline void require_all(Expr condition, const std::string& message) {
-  const Dim violated = as_extent(any_along(!condition, axis_range(0, condition.rank())));
-  condition.builder().require({graph::equal(violated, 0)}, message);
+  graph::Builder& builder = condition.builder();
+  const Expr violations = (!condition).cast(DType::kInt64).sum(axis_range(0, condition.rank()));
+  builder.require({graph::equal(builder.read_dims(violations.value()).front(), 0)}, message);
 }
 
 }  // namespace ingot::onnx

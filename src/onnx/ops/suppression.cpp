@@ -32,8 +32,7 @@ Edges edges_of(Expr boxes, bool centered) {
 
 Expr area(const Edges& box) { return (box[1] - box[0]) * (box[3] - box[2]); }
 
-/// For boxes [contests, m] and [contests, n], whether each pair overlaps too much: [contests, m,
-/// n].
+/// Which pairs of boxes [contests, m] and [contests, n] overlap too much: [contests, m, n].
 Expr overlaps(const Edges& rows, const Edges& columns, Expr threshold) {
   const Edges a = each_edge(rows, [](Expr edge) { return edge.placed_at(0, 3); });
   const Edges b = each_edge(

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "onnx/ops/ml/lookup.h"
+#include "onnx/ops/selection.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
@@ -73,13 +74,16 @@ Outputs one_hot_encoder(Node& node) {
     fail(Code::kInvalidArgument,
          "just one of 'cats_int64s' and 'cats_strings' must list the categories");
   }
-  Expr found = word_count > 0 ? positions_of_strings(node, *words, Repeats::kLast)
-                              : positions_in(node, *numbers, node.input(0).cast(DType::kInt64),
-                                             Repeats::kLast);
-  const Expr categories = node.iota(word_count + number_count);
-  // An unknown category is one past the last, so that this fails the call.
-  if (!node.flag("zeros", true)) found = categories.take(0, found);
-  return equal(found.placed_at(0, found.rank() + 1), categories).cast(DType::kFloat32);
+  const Expr found =
+      word_count > 0
+          ? positions_of_strings(node, *words, Repeats::kLast)
+          : positions_in(node, *numbers, node.input(0).cast(DType::kInt64), Repeats::kLast);
+  const std::int64_t count = word_count + number_count;
+  if (!node.flag("zeros", true)) {
+    require_all(found < count,
+                "the input has an unknown category. With 'zeros' = 1 it would be encoded as zeros");
+  }
+  return equal(found.placed_at(0, found.rank() + 1), node.iota(count)).cast(DType::kFloat32);
 }
 
 Outputs scaler(Node& node) {
@@ -98,8 +102,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"FeatureVectorizer", feature_vectorizer},
     {"Imputer", imputer},
     {"Normalizer", normalizer},
-    {"OneHotEncoder", one_hot_encoder,
-     "With `zeros` = 0, an unknown category fails the call as an index that is out of range."},
+    {"OneHotEncoder", one_hot_encoder},
     {"Scaler", scaler},
 });
 
