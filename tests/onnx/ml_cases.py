@@ -1,15 +1,10 @@
 """Models of one ai.onnx.ml node, and the comparison of labelled outputs with ONNX Runtime's."""
 
-import json
-import tempfile
-
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
 from onnx_cases import assert_same, compile_model
-
-from programs import INGOT, call
 
 
 def ml_node(op, inputs="x", outputs="y", domain="ai.onnx.ml", **attributes):
@@ -55,10 +50,3 @@ def check(model, x, **tolerances):
         else:
             assert_same(actual, wanted, context=name, **tolerances)
     return executable, list(outputs.values())
-
-
-def is_batchable(executable):
-    with tempfile.TemporaryDirectory() as folder:
-        executable.save(f"{folder}/m.ingot")
-        described = call(INGOT, "inspect", f"{folder}/m.ingot", "--json").stdout
-    return json.loads(described)["rows_independent"]

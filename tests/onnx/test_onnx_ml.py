@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from ml_cases import check, is_batchable, ml_model, ml_node
+from batching import batches
+from ml_cases import check, ml_model, ml_node
 from onnx_cases import INT64_MAX, INT64_MIN, assert_same, compile_model, parse, refused
 
 ROWS = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
@@ -53,7 +54,7 @@ def test_support_vector_machines(kernel):
         ml_node("SVMRegressor", "x", "fitted", **regression),
         ml_node("SVMRegressor", "x", "inlier", one_class=1, **regression),
     ]
-    assert is_batchable(check(ml_model(nodes, ROWS), ROWS)[0])
+    assert batches(check(ml_model(nodes, ROWS), ROWS)[0])
     if kernel == "RBF":
         nodes = [classifier("two", [3, 4], True), classifier("four", [1, 3, 1, 2], True)]
         executable, batched = check(ml_model(nodes, ROWS), ROWS)
@@ -90,7 +91,7 @@ def test_features_of_floats():
         ml_node("OneHotEncoder", "filled", "hot", cats_int64s=[2, 0, -1]),
         ml_node("FeatureVectorizer", "x filled hot", "joined", inputdimensions=[2, 5, 9]),
     ]
-    assert is_batchable(check(ml_model(nodes, x), x)[0])
+    assert batches(check(ml_model(nodes, x), x)[0])
 
 
 def test_features_of_integers():
@@ -105,7 +106,9 @@ def test_an_unknown_category_can_fail_the_call(categories):
     x = np.int64([5, 5])
     model = ml_model([ml_node("OneHotEncoder", cats_int64s=categories, zeros=0)], x)
     executable, _ = check(model, x)
-    with refused("invalid_argument", "OneHotEncoder"):
+    assert batches(executable)
+    assert executable.run({"x": x[:0]})["y"].shape == (0, len(categories))
+    with refused("invalid_argument", "the input has an unknown category"):
         executable.run({"x": np.int64([5, 4])})
 
 
@@ -123,7 +126,7 @@ def test_integer_keys_near_and_far():
         ml_node("LabelEncoder", "x", name, keys_int64s=keys, values_floats=floats(len(keys)))
         for name, keys in tables.items()
     ]
-    assert is_batchable(check(ml_model(nodes, x), x)[0])
+    assert batches(check(ml_model(nodes, x), x)[0])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -197,7 +200,7 @@ def test_n_grams(mode):
     model = ml_model(nodes, x)
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "length"
     executable, _ = check(model, x)
-    assert is_batchable(executable)
+    assert batches(executable)
     assert not any(y.any() for y in executable.run({"x": x[:, :0]}).values())
 
 

@@ -6,7 +6,8 @@ import onnxmltools
 import pytest
 import skl2onnx
 import xgboost
-from ml_cases import check, is_batchable
+from batching import batches
+from ml_cases import check
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import (
     compose,
@@ -95,7 +96,7 @@ def name_of(value):
 )
 def test_scikit_learn_trees_at_their_thresholds(estimator, target):
     model = export(estimator.fit(X, TARGETS[target]))
-    assert is_batchable(assert_predicts_like(estimator, model, around_thresholds(model, X)))
+    assert batches(assert_predicts_like(estimator, model, around_thresholds(model, X)))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_nearest_neighbours_by_cdist(metric):
     estimator = neighbors.KNeighborsRegressor(metric=metric).fit(X[:200], NUMBER[:200])
     model = export(estimator, options={"optim": "cdist"})
     assert "CDist" in [node.op_type for node in model.graph.node]
-    assert is_batchable(assert_predicts_like(estimator, model, X[200:]))
+    assert batches(assert_predicts_like(estimator, model, X[200:]))
 
 
 def test_a_pipeline_with_a_column_transformer():
@@ -165,7 +166,7 @@ def test_a_pipeline_with_a_column_transformer():
     x[0, 5] = 99
     executable = assert_predicts_like(pipeline, export(pipeline), x)
     assert executable.labels["output_probability"] == ["high", "low", "middle"]
-    assert is_batchable(executable)
+    assert batches(executable)
 
 
 INPUTS = [("x", FloatTensorType([None, X.shape[1]]))]
@@ -179,7 +180,7 @@ def test_xgboost(target, categorical):
     estimator = kind(n_jobs=1, max_depth=4, **options, **SMALL).fit(HOLED, TARGETS[target])
     model = onnxmltools.convert_xgboost(estimator, initial_types=INPUTS)
     assert (b"BRANCH_EQ" in model.SerializeToString()) == categorical
-    assert is_batchable(assert_predicts_like(estimator, model, around_thresholds(model, HOLED)))
+    assert batches(assert_predicts_like(estimator, model, around_thresholds(model, HOLED)))
 
 
 @pytest.mark.parametrize("target", ["number", "two", "words"])
@@ -192,3 +193,11 @@ def test_lightgbm_with_categories(target):
     assert_predicts_like(estimator, model, HOLED)
     # The export rounds LightGBM's float64 thresholds, so there only the file can be the judge.
     check(model, around_thresholds(model, HOLED))
+
+
+def test_the_leaves_and_paths_of_a_forest():
+    forest = ensemble.RandomForestClassifier(3, max_depth=3, random_state=0)
+    forest.fit(X, TARGETS["three"])
+    options = {"zipmap": False, "decision_leaf": True, "decision_path": True}
+    _, outputs = check(export(forest, options=options), X)
+    np.testing.assert_array_equal(outputs[-1], forest.apply(X))

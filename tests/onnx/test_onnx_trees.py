@@ -5,7 +5,8 @@ import operator
 
 import numpy as np
 import pytest
-from ml_cases import check, is_batchable, ml_model, ml_node, run_onnxruntime
+from batching import batches
+from ml_cases import check, ml_model, ml_node, run_onnxruntime
 from onnx.reference import ReferenceEvaluator
 from onnx_cases import assert_same, compile_model, refused
 
@@ -131,7 +132,7 @@ def test_aggregates_and_a_row_alone_or_in_a_batch(dtype):
     ]
     x = rng.choice(around(EDGES, dtype), (3000, 4))
     executable, batched = check(ml_model(nodes, x), x)
-    assert is_batchable(executable)
+    assert batches(executable)
     for rows in [slice(0), slice(1), slice(511, 514), slice(2999, 3000)]:
         for alone, whole in zip(executable.run({"x": x[rows]}).values(), batched, strict=True):
             np.testing.assert_array_equal(alone, whole[rows], strict=True)
