@@ -246,6 +246,12 @@ def test_a_file_on_the_command_line(tmp_path, reason):
         assert "Leave it out" in call(INGOT, "serve", path, "--dry-run", flag, status=1).stderr
 
 
+def test_a_file_is_onnx_whatever_its_name(tmp_path):
+    onnx.save(shout(), tmp_path / "shout.ort")
+    result = call(INGOT, "serve", tmp_path / "shout.ort", "--dry-run")
+    assert "falls back on ONNX Runtime" in result.stdout
+
+
 def test_a_malformed_model_does_not_fall_back(tmp_path):
     numbers = [
         info(name, TensorProto.FLOAT, [size]) for name, size in [("a", 2), ("b", 3), ("c", 3)]

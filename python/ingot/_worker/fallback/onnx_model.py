@@ -93,6 +93,8 @@ class OnnxModel(FrameworkModel):
         options.intra_op_num_threads = cls.settings["threads"]
         # Other models need the cores between this one's requests.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # It would go by the file's name, and read another format than the compiler has checked.
+        options.add_session_config_entry("session.load_model_format", "ONNX")
         if not optimised:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
 
