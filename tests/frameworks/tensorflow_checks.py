@@ -96,12 +96,24 @@ def test_a_subclassed_model_needs_an_example():
     assert exe.run({"input": np.float32([[1], [2]])})["output"].tolist() == [[2], [4]]
 
 
-def test_a_saved_model_through_the_command(network, saved, tmp_path):
+def test_a_saved_model(network, saved):
     assert_matches(ingot.compile(saved / "saved_model.pb"), network)
-    before = call(INGOT, "cache", "list").stdout.count("\n")
-    assert call(INGOT, "compile", f"{saved}/", cwd=tmp_path).stdout == "network.ingot\n"
-    assert call(INGOT, "cache", "list").stdout.count("\n") == before
-    assert_matches(ingot.load(tmp_path / "network.ingot"), network)
+
+
+def test_the_command_takes_shapes_and_constants_and_shares_the_cache(network, tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec(None), tf.TensorSpec((), tf.int32)])
+    def total(image, axis):
+        return {"sum": tf.reduce_sum(network(tf.ensure_shape(image, (None, 8, 8, 3))), axis)}
+
+    module = tf.Module()
+    module.weights = [variable.value for variable in network.variables]
+    tf.saved_model.save(module, tmp_path / "total", total)
+    flags = ["--shape", "image=-1,8,8,3", "--const", "axis=1"]
+    assert call(INGOT, "compile", "total/", *flags, cwd=tmp_path).stdout == "total.ingot\n"
+    results = ingot.load(tmp_path / "total.ingot").run({"image": IMAGES})
+    np.testing.assert_allclose(results["sum"], np.sum(network(IMAGES), 1), atol=1e-4)
+    given = {"shapes": {"image": (-1, 8, 8, 3)}, "constants": {"axis": 1}}
+    assert ingot.compile(tmp_path / "total", **given).from_cache
 
 
 def test_a_saved_model_of_tensorflow_1(tmp_path):
@@ -111,7 +123,8 @@ def test_a_saved_model_of_tensorflow_1(tmp_path):
         y = x * v1.Variable([2.0, 3.0], use_resource=False)
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(session, str(tmp_path / "m"), {"rows": x}, {"scaled": y})
-    results = ingot.compile(tmp_path / "m").run({"rows": np.ones((1, 2), np.float32)})
+    folder = (tmp_path / "m").rename(tmp_path / "m [1]")
+    results = ingot.compile(folder).run({"rows": np.ones((1, 2), np.float32)})
     assert results["scaled"].tolist() == [[2, 3]]
 
 
@@ -130,16 +143,6 @@ def test_a_frozen_graph(network, tmp_path):
     assert_matches(ingot.compile(tmp_path / "frozen.pb"), network)
 
 
-def test_a_constant_through_the_command(tmp_path):
-    with tf.Graph().as_default() as graph:
-        x = tf.compat.v1.placeholder(tf.float32, None, "x")
-        tf.reduce_sum(x, tf.compat.v1.placeholder(tf.int32, (), "axis"), name="sum")
-    (tmp_path / "sum.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    call(INGOT, "compile", "sum.pb", "--shape", "x=-1,2", "--const", "axis=1", cwd=tmp_path)
-    results = ingot.load(tmp_path / "sum.ingot").run({"x": np.float32([[1, 2], [3, 4], [5, 6]])})
-    assert results["sum"].tolist() == [3, 7, 11]
-
-
 def test_a_graph_that_writes_a_file(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec((None,))])
     def function(x):
@@ -150,6 +153,30 @@ def test_a_graph_that_writes_a_file(tmp_path):
     with pytest.raises(ingot.InvalidArgument, match="WriteFile.*allow_code=True"):
         ingot.compile(tmp_path / "model")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_graph_that_writes_a_checkpoint(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec((None,))])
+    def function(x):
+        tensors = {"tensor_names": ["x"], "shape_and_slices": [""], "tensors": [x]}
+        with tf.control_dependencies([tf.raw_ops.SaveV2(prefix=f"{tmp_path}/ran", **tensors)]):
+            return x + 1
+
+    tf.saved_model.save(tf.Module(), tmp_path / "model", function)
+    definition = function.get_concrete_function().graph.as_graph_def()
+    (tmp_path / "frozen.pb").write_bytes(definition.SerializeToString())
+    for name in ("model", "frozen.pb"):
+        with pytest.raises(ingot.InvalidArgument, match="SaveV2.*allow_code=True"):
+            ingot.compile(tmp_path / name)
+    assert not list(tmp_path.glob("ran*"))
+
+
+def test_strings_and_bare_weights_are_named(network, tmp_path):
+    with pytest.raises(ingot.Error, match="input 'x' holds strings"):
+        ingot.compile(tf.function(lambda x: x, input_signature=[tf.TensorSpec((1,), tf.string)]))
+    network.save_weights(tmp_path / "m.weights.h5")
+    with pytest.raises(ingot.InvalidArgument, match="holds no Keras model.*load_weights"):
+        ingot.compile(tmp_path / "m.weights.h5")
 
 
 def test_a_function_that_branches_on_a_static_shape():

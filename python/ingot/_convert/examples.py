@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ingot._convert.source import Arrays, Input, Source, check_names, summary
-from ingot._errors import InvalidArgument
+from ingot._errors import Error, InvalidArgument
 
 _BATCH = 2
 # For the other free axes of a made-up example: the first that the model accepts.
@@ -42,6 +42,13 @@ def first_example(
     names = [spec.name for spec in source.inputs]
     check_names("shapes", "input", shapes, names)
     check_names("constants", "input", constants, names)
+    for spec in source.inputs:
+        if spec.dtype.kind in "OSU":
+            raise Error(
+                f"input '{spec.name}' holds strings, which a compiled model cannot take. Convert "
+                "the part of the model that comes after they are turned into numbers",
+                "unsupported",
+            )
     given = {spec.name: _given(spec, constants) for spec in source.inputs}
     for spec in source.inputs:
         _check_shapes(spec, given[spec.name], shapes.get(spec.name))

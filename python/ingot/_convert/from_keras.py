@@ -11,7 +11,7 @@ import keras
 from ingot._convert import screening
 from ingot._convert.from_tensorflow import Function, declared_inputs, undeclared_inputs
 from ingot._convert.source import Source
-from ingot._errors import Error
+from ingot._errors import Error, InvalidArgument
 
 
 def load(path: Path, alias: Path, allow_code: bool) -> object:
@@ -21,6 +21,11 @@ def load(path: Path, alias: Path, allow_code: bool) -> object:
     except Exception as error:
         if not allow_code and "safe_mode=False" in str(error):
             screening.refuse(path, "holds code, such as a Lambda layer's")
+        if "No model config found" in str(error):
+            raise InvalidArgument(
+                f"'{path}' holds no Keras model. If save_weights wrote it, build the model, call "
+                "its load_weights, and give it to `ingot.compile`"
+            ) from error
         raise
 
 

@@ -47,13 +47,13 @@ def open_object(model: Any, example: object) -> Source | None:
     return Function(lambda tensors: function(**tensors), inputs)
 
 
-def open_saved_model(folder: Path, example: object, allow_code: bool) -> Source:
+def open_saved_model(folder: Path, alias: Path, example: object, allow_code: bool) -> Source:
+    """`alias` is the folder under a name that TensorFlow takes literally."""
     saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     if not allow_code:
         for meta_graph in saved.meta_graphs:
-            screening.screen_tensorflow(folder, _operators(meta_graph.graph_def))
-    # TensorFlow would take a relative path such as `gs://x` for an address.
-    path = str(folder.absolute())
+            screening.screen_tensorflow(folder, _operators_but_saver(meta_graph))
+    path = str(alias)
     with tf2onnx_model.quiet():
         if not any(each.HasField("object_graph_def") for each in saved.meta_graphs):
             return _open_session(path, example)
@@ -68,7 +68,7 @@ def _open_session(path: str, example: object) -> Source:
         signature = _signature(v1.saved_model.load(session, ["serve"], path).signature_def)
         inputs = {name: info.name for name, info in sorted(signature.inputs.items())}
         outputs = {name: info.name for name, info in signature.outputs.items()}
-        kept = [name.partition(":")[0] for name in (*inputs.values(), *outputs.values())]
+        kept = [_node_of(name) for name in (*inputs.values(), *outputs.values())]
         frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, kept)
     whole = _imported(frozen)
     inputs, outputs = tf.nest.map_structure(whole.graph.get_tensor_by_name, (inputs, outputs))
@@ -86,7 +86,7 @@ def open_frozen_graph(path: Path, example: object, allow_code: bool) -> Source:
             "a SavedModel's folder"
         )
     whole = _imported(definition)
-    read = {name.lstrip("^").partition(":")[0] for node in definition.node for name in node.input}
+    read = {_node_of(name) for node in definition.node for name in node.input}
     nodes = [whole.graph.get_operation_by_name(node.name) for node in definition.node]
     inputs = {n.name: n.outputs[0] for n in nodes if n.type == "Placeholder" and n.name in read}
     outputs = {
@@ -246,3 +246,37 @@ def _operators(definition: Any) -> Iterator[str]:
             # tf.print is harmless unless it names a file.
             if node.op != "PrintV2" or node.attr["output_stream"].s.startswith(b"file:"):
                 yield node.op
+
+
+def _operators_but_saver(meta_graph: Any) -> Iterator[str]:
+    """Leaves out those that write a checkpoint, unless loading or a call can reach them."""
+    definition = meta_graph.graph_def
+    yield from (op for op in _operators(definition) if op not in screening.CHECKPOINT_WRITERS)
+
+    nodes = {node.name: node for node in definition.node}
+    functions = {each.signature.name: each.node_def for each in definition.library.function}
+    tensors = [meta_graph.saver_def.restore_op_name]
+    for signature in meta_graph.signature_def.values():
+        tensors += [info.name for info in (*signature.inputs.values(), *signature.outputs.values())]
+    for collection in meta_graph.collection_def.values():
+        tensors += collection.node_list.value
+    called = list(meta_graph.object_graph_def.concrete_functions)
+    while tensors or called:
+        if called:
+            reached = functions.pop(called.pop(), ())
+        elif (node := nodes.pop(_node_of(tensors.pop()), None)) is not None:
+            reached = [node]
+            tensors += node.input
+        else:
+            continue
+        for node in reached:
+            if node.op in screening.CHECKPOINT_WRITERS:
+                yield node.op
+            # An operator may itself be a function's name.
+            called.append(node.op)
+            for value in node.attr.values():
+                called += [each.name for each in (value.func, *value.list.func)]
+
+
+def _node_of(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]

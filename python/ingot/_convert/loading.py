@@ -86,7 +86,11 @@ def _open_file(path: Path, request: Request) -> Source | None:
             if form is Format.FROZEN_GRAPH:
                 return from_tensorflow.open_frozen_graph(path, request.example, request.allow_code)
             saved = path if path.is_dir() else path.parent
-            return from_tensorflow.open_saved_model(saved, request.example, request.allow_code)
+            # TensorFlow would take `gs://x` for an address, and `model[1]` for a pattern.
+            alias = _alias(saved, request.folder / "saved_model")
+            return from_tensorflow.open_saved_model(
+                saved, alias, request.example, request.allow_code
+            )
         case Format.KERAS_FOLDER:
             return _open_keras(path, path.absolute(), request)
         case Format.HDF5:

@@ -160,7 +160,8 @@ def _is_arithmetic(text: str) -> bool:
     return not re.search(r"[\r\n#\\]", text)
 
 
-# Every SavedModel has SaveV2 and RestoreV2, for its variables.
+# Every SavedModel has these and RestoreV2, for its variables.
+CHECKPOINT_WRITERS = ("SaveV2", "MergeV2Checkpoints")
 _TENSORFLOW_SIDE_EFFECTS = re.compile(
     r"(Read|Write)File|MatchingFiles|.*PyFunc.*|Save(Slices)?|PrintV2|ImmutableConst|Debug.*"
     r"|.*Rpc.*|.*Dataset.*|.*Reader.*|.*Writer.*"
@@ -169,5 +170,5 @@ _TENSORFLOW_SIDE_EFFECTS = re.compile(
 
 def screen_tensorflow(path: Path, operators: Iterable[str]) -> None:
     for operator in operators:
-        if _TENSORFLOW_SIDE_EFFECTS.fullmatch(operator):
+        if operator in CHECKPOINT_WRITERS or _TENSORFLOW_SIDE_EFFECTS.fullmatch(operator):
             refuse(path, f"has the operator {operator}, which reaches outside the graph")
