@@ -63,6 +63,19 @@ def test_a_classifier(labels):
     assert_close(results["probabilities"], model.predict_proba(X))
 
 
+def test_probabilities_that_tie_where_margins_do_not():
+    model = xgboost.XGBClassifier(**SMALL, base_score=0, learning_rate=1e-10).fit(X, CLASSES)
+    assert model.predict(X, output_margin=True).argmax(1).any()
+    np.testing.assert_array_equal(ingot.compile(model).run({"input": X})["label"], model.predict(X))
+
+
+def test_a_class_that_rounding_decides_is_not_compared():
+    # Each tree adds too little to change a float32, but not all of them together.
+    model = booster(CLASSES, objective="multi:softmax", num_class=3, base_score=1, eta=3e-8)
+    expected = model.predict(xgboost.DMatrix(X), validate_features=False)
+    assert (ingot.compile(model).run({"input": X})["prediction"] != expected).any()
+
+
 @pytest.mark.parametrize(
     "parameters",
     [

@@ -283,6 +283,14 @@ def test_a_traced_recurrent_layer(caplog):
     np.testing.assert_allclose(actual, model(x)[0].detach(), atol=1e-5)
 
 
+def test_an_export_that_is_given_up_is_quiet(capfd, caplog):
+    traced = trace(nn.AdaptiveAvgPool2d(3), torch.ones(1, 1, 6, 6))
+    exe = ingot.compile(traced, example_inputs=torch.ones(1, 1, 6, 6))
+    assert shapes_of(exe) == {"input": ("batch", 1, 6, 6)}
+    assert caplog.text.endswith("input size not accessible\n")
+    assert capfd.readouterr() == ("", "")
+
+
 class Saving(nn.Module):
     def forward(self, x):
         torch.save(x, "ran")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +14,6 @@ from ingot._convert.examples import is_float
 from ingot._convert.source import Arrays, Assumption, Source, failing_as
 from ingot._errors import Error
 from ingot._native import Executable
-
-_logger = logging.getLogger("ingot")
 
 # Of an output's largest value.
 _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1}
@@ -43,6 +40,8 @@ class Comparison:
         self._reference = reference
         self._source = reference.source
         self._executable = executable
+        # For the caller to log, if it keeps this executable.
+        self.warnings: list[str] = []
 
     def check_trace(self, sizes: Sizes, expected: Arrays) -> None:
         """Raises if the two differ even at the `sizes` that the model was exported at."""
@@ -85,7 +84,7 @@ class Comparison:
             if is_vital:
                 return f"it refuses the input ({error})"
             # A refusal is no wrong answer.
-            _logger.warning("the compiled model does not take %s: %s", describe(sizes), error)
+            self.warnings.append(f"the compiled model does not take {describe(sizes)}: {error}")
             return None
         return _differences(actual, expected, self._source)
 
@@ -110,9 +109,9 @@ class Comparison:
                 if size <= 2 * start or size * elements <= _LARGEST_TEST:
                     yield size
                 else:
-                    _logger.warning(
-                        "the export assumes that %s, and %s=%d is too large to compare at",
-                        *(assumption.text, dimension.name, size),
+                    self.warnings.append(
+                        f"the export assumes that {assumption.text}, and {dimension.name}={size} "
+                        "is too large to compare at"
                     )
 
     def _run(self, inputs: Arrays) -> Arrays:
@@ -149,6 +148,8 @@ def describe(sizes: Sizes) -> str:
 def _difference(actual: NDArray[Any], expected: NDArray[Any], is_quantised: bool) -> str | None:
     if actual.shape != expected.shape:
         return f"has the shape {list(actual.shape)} instead of {list(expected.shape)}"
+    decided = ~np.ma.getmaskarray(expected)
+    actual, expected = np.asarray(actual), np.asarray(expected)
     if is_float(expected.dtype) or (is_quantised and expected.dtype.kind in "iu"):
         got, wanted = actual.astype(np.float64), expected.astype(np.float64)
         # The huge values of masks say nothing of the others' scale.
@@ -162,6 +163,7 @@ def _difference(actual: NDArray[Any], expected: NDArray[Any], is_quantised: bool
         wrong = actual != expected
         # Rounding decides an argmax between scores that are nearly equal.
         allowed = expected.size // 1000
+    wrong &= decided
     if (count := np.count_nonzero(wrong)) <= allowed:
         return None
     index = np.unravel_index(np.argmax(wrong), wrong.shape)

@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -188,7 +189,9 @@ class _Script(_Module):
         with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
             # Only with a path can the exporter write external data.
             path = str(Path(folder) / "model.onnx")
-            self._translate(flat, tensors, path, dynamo=False, dynamic_axes=free)
+            # Whatever `verbose` is, it turns on a log that prints the whole graph if it fails.
+            with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled"):
+                self._translate(flat, tensors, path, dynamo=False, dynamic_axes=free)
             return Export(onnx.load(path))
 
 

@@ -22,6 +22,7 @@ from ingot._errors import Error, InvalidArgument
 
 _INPUT = "input"
 _EXAMPLE_ROWS = 256
+_CLOSE_CALL = 1e-5
 # From the margin to the prediction. Any other objective predicts the margin.
 _LINKS = {
     "binary:logistic": "Sigmoid",
@@ -87,14 +88,23 @@ class _Boosted(Source):
 
     def run(self, inputs: Arrays) -> Arrays:
         rows = inputs[_INPUT]
+        data = rows if isinstance(self._model, xgboost.XGBModel) else xgboost.DMatrix(rows)
+        prediction = self._model.predict(data, validate_features=False)
         if isinstance(self._model, xgboost.XGBClassifier):
             return {
-                "label": self._model.predict(rows, validate_features=False).astype(np.int64),
+                "label": self._without_close_calls(prediction.astype(np.int64), data),
                 "probabilities": self._model.predict_proba(rows, validate_features=False),
             }
-        if isinstance(self._model, xgboost.XGBModel):
-            return {"prediction": self._model.predict(rows, validate_features=False)}
-        return {"prediction": self._model.predict(xgboost.DMatrix(rows), validate_features=False)}
+        if self._objective == "multi:softmax":
+            prediction = self._without_close_calls(prediction, data)
+        return {"prediction": prediction}
+
+    def _without_close_calls(self, labels: NDArray[Any], data: object) -> NDArray[Any]:
+        """XGBoost rounds after each tree, which decides between margins that are nearly equal."""
+        margins = self._model.predict(data, output_margin=True, validate_features=False)
+        if self._objective.startswith("multi:"):
+            margins = np.diff(np.sort(margins)[:, -2:])
+        return np.ma.masked_where(np.abs(margins).reshape(labels.shape) < _CLOSE_CALL, labels)
 
     def export(self, example: Arrays, free: FreeAxes) -> Export:
         graph = _Graph()
@@ -166,8 +176,11 @@ class _Boosted(Source):
 
     def _classify(self, graph: _Graph, margin: str, width: int) -> dict[str, str]:
         if self._objective.startswith("multi:"):
-            label = graph.add("ArgMax", margin, axis=1, keepdims=0)
-            return {"label": label, "probabilities": graph.add("Softmax", margin)}
+            chances = graph.add("Softmax", margin)
+            # As XGBoost does. Probabilities can tie where margins do not.
+            scores = chances if self._objective == "multi:softprob" else margin
+            label = graph.add("ArgMax", scores, axis=1, keepdims=0)
+            return {"label": label, "probabilities": chances}
         chance = self._linked(graph, margin)
         positive = graph.add("Greater", chance, np.float32(0.5))
         label = graph.add("Cast", positive, to=onnx.TensorProto.INT64)

@@ -82,8 +82,8 @@ def _search(
                 traced = {each.name: each.size for each in candidates} | enlarged
                 mismatch = comparison.find_mismatch(freedoms, assumptions, traced)
             if mismatch is None:
-                for concession in concessions:
-                    _logger.warning("%s", concession)
+                for warning in (*concessions, *(comparison.warnings if executable else ())):
+                    _logger.warning("%s", warning)
                 return Converted(model, executable)
             dropped, reason = [mismatch.dimension], _describe(mismatch, reference.source)
             if mismatch.dimension not in optional:

@@ -77,7 +77,10 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
-        """Leaves `inputs` as they are. Raises whatever the framework raises."""
+        """Leaves `inputs` as they are. Raises whatever the framework raises.
+
+        It may mask the elements of a result that rounding decides, which are then not compared.
+        """
 
     @abc.abstractmethod
     def export(self, example: Arrays, free: FreeAxes) -> Export:
@@ -130,6 +133,8 @@ def summary(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     # TorchScript's errors are a traceback, with the cause last.
     text = lines[-1] if "TorchScript" in lines[0] else " ".join(lines[:3])
+    # Its exporter goes on with a plea and the node's source.
+    text = text.partition(" Please feel free")[0].partition(" [Caused by")[0]
     return f"{type(error).__name__}: {text[:500]}".rstrip(". :")
 
 
