@@ -1,6 +1,5 @@
 #include "graph/rewrite.h"
 #include "passes/passes.h"
-#include "passes/raise_softmax.h"
 
 namespace ingot::passes {
 namespace {
@@ -38,9 +37,6 @@ Value* decompose_outer_softmax(Builder& builder, const Node& node) {
 
 }  // namespace
 
-void decompose(Module& module) {
-  raise_softmax(module);  // So that every softmax gets the form that suits its axis.
-  rewrite(module, decompose_outer_softmax);
-}
+void decompose(Module& module) { rewrite(module, decompose_outer_softmax); }
 
 }  // namespace ingot::passes

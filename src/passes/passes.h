@@ -22,12 +22,15 @@ void lower(graph::Module& module, const Switches& switches, const Observer& obse
 
 /// Removes the nodes that no result needs.
 void remove_dead_code(graph::Module& module);
-/// Computes what depends on constants alone, unless that would make the weights larger.
+/// Computes what depends on constants alone, unless that would make the weights larger. Compressed
+/// weights are unpacked all the same, except those that a product's kernel widens as it reads.
 void fold_constants(graph::Module& module);
 /// Replaces arithmetic by cheaper arithmetic with the same result.
 void reduce_strength(graph::Module& module);
-/// Finds the composites that an exporter spelt out.
+/// Finds the normalisations that an exporter spelt out.
 void raise_composites(graph::Module& module);
+/// Likewise softmax, and its logarithm, which then keeps its small values.
+void raise_softmax(graph::Module& module);
 /// Spells out the composites that no kernel suits.
 void decompose(graph::Module& module);
 /// Gathers primitives into kernels, and chooses the memory layout of each tensor between them.

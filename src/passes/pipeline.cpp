@@ -31,6 +31,7 @@ void simplify(graph::Module& module, const Switches& switches, const Observer& o
           // Before raising, which then sees one spelling of a square.
           {"reduce-strength", reduce_strength, switches.reduce_strength},
           {"raise-composites", raise_composites, switches.raise_composites},
+          {"raise-softmax", raise_softmax, switches.raise_composites},
       },
       observer);
 }

@@ -1,10 +1,9 @@
-#include "passes/raise_softmax.h"
-
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "graph/rewrite.h"
+#include "passes/passes.h"
 
 namespace ingot::passes {
 namespace {

@@ -225,6 +225,17 @@ def test_only_a_true_softmax_becomes_one_kernel(axes, last, raised):
     assert (len(executable.report()["kernels"]) == 1) == raised
 
 
+@pytest.mark.parametrize("last", ["y = Div(e, sum)", "l = Log(sum)  y = Sub(d, l)"])
+def test_a_raised_softmax_keeps_masked_and_undefined_rows(last):
+    model = parse(f"(float[m,n] x) => (y) {{ {SHIFTED.format(1, 1)} {last} }}", 12)
+    inf, least = np.inf, np.finfo(np.float32).min
+    rows = [[-inf] * 3, [-inf, 0, 1], [inf, 0, 1], [0, 1, np.nan], [least] * 3, [least, 0, 1]]
+    inputs = {"x": np.array(rows, np.float32)}
+    raised, spelt = (compile_model(model, options={"raise_composites": on}) for on in (True, False))
+    assert len(raised.report()["kernels"]) == 1 < len(spelt.report()["kernels"])
+    assert_same(raised.run(inputs)["y"], spelt.run(inputs)["y"], atol=0)
+
+
 def test_gelu_of_negative_numbers_does_not_cancel_to_noise():
     model = parse(
         '(float[n] x) => (a, b) { a = Gelu(x) b = Gelu <approximate = "tanh"> (x) }', opset=20
