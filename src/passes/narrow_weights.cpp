@@ -1,6 +1,8 @@
 #include "passes/narrow_weights.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "graph/rewrite.h"
 
@@ -21,6 +23,21 @@ Value* before_widening(const Value* value) {
   return widens_weights(stored->dtype, value->dtype) ? stored : nullptr;
 }
 
+// Whether `scale` is a constant that leaves every 16-bit number finite.
+bool keeps_finite(const Value* scale) {
+  while (produced_by<View>(scale) != nullptr || produced_by<Reshape>(scale) != nullptr ||
+         (applies(Fn::kCast, scale) && scale->dtype == DType::kFloat32)) {
+    scale = scale->producer->inputs.front();
+  }
+  const Tensor* tensor = known_tensor(scale);
+  if (tensor == nullptr) return false;
+  constexpr double kGreatest = std::numeric_limits<float>::max() / 0x1p16;
+  for (std::size_t i = 0, count = tensor->element_count(); i < count; ++i) {
+    if (!(std::abs(load(*tensor, i).to_double()) <= kGreatest)) return false;
+  }
+  return true;
+}
+
 Value* scale_afterwards(Builder& builder, const Node& node) {
   if (node.as<MatMul>() == nullptr || node.output()->rank() != 2) return nullptr;
   const Value* weights = node.inputs[1];
@@ -35,7 +52,8 @@ Value* scale_afterwards(Builder& builder, const Node& node) {
   };
   Value* scale = as_weights(scaled->producer->inputs[1]);
   const auto* spread = produced_by<View>(scale);
-  if (spread == nullptr || std::ranges::count(spread->axes, 0, &View::Axis::follows) != 0) {
+  if (spread == nullptr || std::ranges::count(spread->axes, 0, &View::Axis::follows) != 0 ||
+      !keeps_finite(scale)) {
     return nullptr;
   }
   Value* sums = builder.matmul(node.inputs[0], builder.cast(as_weights(stored), weights->dtype));

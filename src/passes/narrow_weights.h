@@ -11,7 +11,9 @@ namespace ingot::passes {
 /// Whether a product's kernel takes `stored` in place of its cast to `used`.
 bool widens_weights(DType stored, DType used);
 
-/// Turns `a @ (cast(b) * scale)` into `(a @ cast(b)) * scale`, where a column has one scale.
+/// Turns `a @ (cast(b) * scale)` into `(a @ cast(b)) * scale`, where a column has one constant
+/// scale. NaN and infinity spread as before, but a sum can now overflow that its scale would have
+/// shrunk.
 void move_scales_after_products(graph::Module& module);
 
 /// The casts that a product's kernel will take over.

@@ -149,6 +149,20 @@ def test_embeddings(segments):
         kinds = mask = tables[2] = scales[2] = zeros[2] = None
     g.result("ms.QEmbedLayerNormalization", ids, kinds, *tables, mask, *scales, *zeros, outputs=2)
     g.assert_matches_onnxruntime()
+    g.feeds[ids][0, 0] = -1
+    with refused("invalid_argument", "index"):
+        g.run()
+
+
+def test_windows_with_four_spatial_axes():
+    g = Graph(21)
+    x, w = g.integers(U8, 1, 2, 3, 4, 3, 4), g.integers(I8, 5, 2, 2, 2, 2, 2)
+    sums = g.result("ConvInteger", g.feed(x), w)
+    peaks = g.result("ms.NhwcMaxPool", g.feed(np.moveaxis(x, 1, -1)), kernel_shape=[2] * 4)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(int), [2] * 4, (2, 3, 4, 5))
+    y = g.run()
+    np.testing.assert_array_equal(y[sums], np.einsum("ncpqrsijkl,fcijkl->nfpqrs", windows, w))
+    np.testing.assert_array_equal(np.moveaxis(y[peaks], -1, 1), windows.max((6, 7, 8, 9)))
 
 
 @pytest.mark.parametrize(

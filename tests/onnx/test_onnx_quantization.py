@@ -33,6 +33,26 @@ def test_quantize_and_dequantize_at_every_granularity():
     g.assert_matches_reference()
 
 
+def test_nan_is_quantised_to_the_least_integer():
+    g = Graph(21)
+    x = g.feed(np.array([np.nan, np.inf, -np.inf, 1] * 9, np.float32))
+    for zero in U8(3), I8(-3), np.int16(4):
+        g.result("QuantizeLinear", x, np.float32(0.1), zero)
+    g.assert_matches_onnxruntime()
+
+
+def test_nan_and_infinity_spread_through_dequantised_weights():
+    g = Graph()
+    x = g.feed(np.array([[1, 1, 2], [np.inf, 1, 2], [np.nan, 0, 1]], np.float32))
+    w = np.tile(np.array([[100, 0, -100], [-1, 2, 100], [3, 4, 0]], I8), 100)
+    for scales in [0.5, 0, -2], [np.inf, 1, 1], [1, 1, 2.0**125]:
+        scale = np.tile(np.array(scales, np.float32), 100)
+        for each in scale, g.feed(scale):
+            g.result("MatMul", x, g.step("DequantizeLinear", w, each))
+    with np.errstate(all="ignore"):
+        g.assert_matches_reference()
+
+
 def extremes(g, dtype, *shape):
     """Mostly the greatest, so that the sums are odd and beyond what float32 holds."""
     return np.where(g.random.random(shape) < 0.9, np.iinfo(dtype).max, g.integers(dtype, *shape))
@@ -47,6 +67,9 @@ def test_integer_products_never_round_or_saturate(runner):
     image = g.feed(extremes(g, U8, 1, 300, 3, 4))
     g.result("ConvInteger", image, extremes(g, I8, 3, 300, 2, 3), None, I8(-128))
     g.result("ConvInteger", image, extremes(g, U8, 3, 300, 2, 2), U8(1), pads=[1, 0, 0, 1])
+    # Winograd's method, which rounds, would suit these shapes.
+    image = g.feed(extremes(g, U8, 1, 32, 9, 9))
+    g.result("ConvInteger", image, extremes(g, U8, 32, 32, 3, 3), pads=[1] * 4)
     g.assert_matches_reference(runner(g.model()))
 
 

@@ -94,7 +94,8 @@ Typed quantize_steps(Expr steps, const ZeroPoint& zero, const ElementType& type,
   if (!is_always(zero, 0)) y = y + zero->cast(y.dtype()).broadcast(y.shape());
   if (type.is_integer()) {
     const auto [least, most] = range_of(type);
-    y = clamp(y, least, most);
+    y = select(y > least, y, least);
+    y = select(y < most, y, most);
   }
   return convert(y, type, {.saturate = saturate});
 }
@@ -126,7 +127,6 @@ Expr integer_matmul(Expr a, const ZeroPoint& a_zero, Expr b, const ZeroPoint& b_
 
 Expr integer_conv(Node& node, Expr x, const ZeroPoint& x_zero, int weights_index,
                   int weights_zero_index) {
-  if (x.rank() > 5) fail(Code::kUnsupported, "more than 3 spatial axes are not supported");
   const Expr weights = byte_input(node, weights_index, x.rank(), x.rank());
   ZeroPoint zero = zero_point_input(node, weights_zero_index, weights);
   if (zero) zero = per_position(*zero, weights.shape(), 0);
@@ -189,14 +189,6 @@ Expr regroup_bits(Expr x, int from, int to, const Dim& count) {
   return (parts.sum({last + 2}) & mask)
       .reshape(joined(rows, {periods * outputs}))
       .slice(last, 0, count);
-}
-
-Expr channels_to_front(Expr x) {
-  return x.transpose(joined({0, x.rank() - 1}, axis_range(1, x.rank() - 1)));
-}
-
-Expr channels_to_back(Expr x) {
-  return x.transpose(joined(joined({0}, axis_range(2, x.rank())), {1}));
 }
 
 }  // namespace ingot::onnx

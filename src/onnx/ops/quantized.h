@@ -25,7 +25,8 @@ Expr per_block(Expr parameter, const Dims& shape, int axis, std::int64_t block);
 Expr centered(Expr x, const ZeroPoint& zero);
 /// In float32, or in float64 if `scale` is.
 Expr dequantize(Expr x, Expr scale, const ZeroPoint& zero);
-/// The number of `type` that is nearest to `steps + zero`. For integers, `steps` is rounded first.
+/// The number of `type` that is nearest to `steps + zero`. For integers, `steps` is rounded first,
+/// and NaN gives the least.
 Typed quantize_steps(Expr steps, const ZeroPoint& zero, const ElementType& type,
                      bool saturate = true);
 
@@ -51,9 +52,5 @@ Expr quantized_conv(Node& node, Expr x);
 /// it into `count` numbers of `to` bits. The stream is filled up with zeros, but must not be short
 /// by a whole number. The result has the narrowest unsigned dtype that holds both widths.
 Expr regroup_bits(Expr x, int from, int to, const Dim& count);
-
-/// Between [n, spatial..., channels] and [n, channels, spatial...].
-Expr channels_to_front(Expr x);
-Expr channels_to_back(Expr x);
 
 }  // namespace ingot::onnx

@@ -79,9 +79,9 @@ Outputs q_linear_mat_mul(Node& node) {
 Outputs q_linear_conv(Node& node) { return quantized_conv(node, byte_input(node, 0, 3)); }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"ConvInteger", conv_integer, "More than 3 spatial axes."},
+    {"ConvInteger", conv_integer},
     {"MatMulInteger", mat_mul_integer},
-    {"QLinearConv", q_linear_conv, "More than 3 spatial axes."},
+    {"QLinearConv", q_linear_conv},
     {"QLinearMatMul", q_linear_mat_mul},
 });
 

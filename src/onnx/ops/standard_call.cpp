@@ -1,8 +1,10 @@
 #include "onnx/ops/standard_call.h"
 
-#include "onnx/registry.h"
-
 namespace ingot::onnx {
+
+Outputs as_standard(Node& node, std::string_view name) {
+  return find_operator("", name)->expand(node);
+}
 
 Expr call_standard(std::string_view name, const std::vector<Expr>& inputs, Attributes attributes) {
   const NodeDef definition{.inputs = Strings(inputs.size(), "of " + std::string(name)),
@@ -12,7 +14,7 @@ Expr call_standard(std::string_view name, const std::vector<Expr>& inputs, Attri
                          .inputs = Data(inputs.begin(), inputs.end()),
                          .attributes = std::move(attributes),
                          .needed_outputs = {true}});
-  const Outputs outputs = find_operator("", name)->expand(node);
+  const Outputs outputs = as_standard(node, name);
   node.check_all_read();
   return node.wrap(outputs.data.front().value);
 }

@@ -4,9 +4,12 @@
 #include <string_view>
 #include <vector>
 
-#include "onnx/node.h"
+#include "onnx/registry.h"
 
 namespace ingot::onnx {
+
+/// The standard operator `name`, on this node's inputs and attributes.
+Outputs as_standard(Node& node, std::string_view name);
 
 /// The first output of the operator `name`, in its newest version. It must exist, and an input or
 /// an attribute that it does not take is an error.

@@ -6,6 +6,7 @@
 #include "onnx/ops/dot_product_attention.h"
 #include "onnx/ops/microsoft/group_query_attention.h"
 #include "onnx/ops/microsoft/packed_attention.h"
+#include "onnx/ops/standard_call.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
@@ -120,7 +121,7 @@ Outputs causal_conv_with_state(Node& node) {
   }
   expect_default(node, "ndim", 1);
   expect_default(node, "state_channels_last", -1);
-  return find_operator("", "CausalConvWithState")->expand(node);
+  return as_standard(node, "CausalConvWithState");
 }
 
 Outputs linear_attention(Node& node) {
@@ -128,7 +129,7 @@ Outputs linear_attention(Node& node) {
   if (head_count(node, "q_num_heads") < head_count(node, "kv_num_heads")) {
     fail(Code::kUnsupported, "fewer heads of queries than of values are not supported");
   }
-  return find_operator("", "LinearAttention")->expand(node);
+  return as_standard(node, "LinearAttention");
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

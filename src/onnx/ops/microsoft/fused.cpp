@@ -4,16 +4,12 @@
 #include <array>
 
 #include "core/fail.h"
+#include "onnx/ops/pixels.h"
 #include "onnx/ops/standard_call.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
 namespace {
-
-/// The standard operator `name`, on this node's inputs and attributes.
-Outputs as_standard(Node& node, std::string_view name) {
-  return find_operator("", name)->expand(node);
-}
 
 /// Copies the node's attribute `name`, if it has one.
 template <typename T>
@@ -116,12 +112,10 @@ Outputs nhwc_conv(Node& node) {
     pass_on<Integers>(node, name, attributes, name);
   }
   const int rank = node.float_input(0, 3).rank();
-  const Axes channels_first = joined({0, rank - 1}, axis_range(1, rank - 1));
-  std::vector<Expr> inputs = {node.input(0).transpose(channels_first),
-                              node.ranked_input(1, rank, rank).transpose(channels_first)};
+  std::vector<Expr> inputs = {channels_first(node.input(0)),
+                              channels_first(node.ranked_input(1, rank, rank))};
   if (const auto bias = node.optional_input(2)) inputs.push_back(*bias);
-  return call_standard("Conv", inputs, std::move(attributes))
-      .transpose(joined(joined({0}, axis_range(2, rank)), {1}));
+  return channels_last(call_standard("Conv", inputs, std::move(attributes)));
 }
 
 Outputs fused_gemm(Node& node) {

@@ -4,7 +4,9 @@
 
 #include <array>
 
-#include "core/fail.h"
+#include "onnx/ops/checked_index.h"
+#include "onnx/ops/pixels.h"
+#include "onnx/ops/standard_call.h"
 #include "onnx/ops/window.h"
 #include "onnx/registry.h"
 
@@ -29,11 +31,9 @@ Expr quantized(Node& node, Expr y, int scale, int like = 0) {
       .stored;
 }
 
-Outputs quantize_linear(Node& node) { return find_operator("", "QuantizeLinear")->expand(node); }
+Outputs quantize_linear(Node& node) { return as_standard(node, "QuantizeLinear"); }
 
-Outputs dequantize_linear(Node& node) {
-  return find_operator("", "DequantizeLinear")->expand(node);
-}
+Outputs dequantize_linear(Node& node) { return as_standard(node, "DequantizeLinear"); }
 
 template <Fn kFn>
 Outputs q_linear_binary(Node& node) {
@@ -80,11 +80,10 @@ template <typename Pool>
 Expr quantized_pool(Node& node, const Pool& pool) {
   const Expr x = real_input(node, 0, 3);
   if (!node.flag("channels_last")) return quantized(node, pool(x), 3);
-  return quantized(node, channels_to_back(pool(channels_to_front(x))), 3);
+  return quantized(node, channels_last(pool(channels_first(x))), 3);
 }
 
 Sliding slide_pool(Node& node, Expr x) {
-  if (x.rank() > 5) fail(Code::kUnsupported, "more than 3 spatial axes are not supported");
   return slide(node, x, node.required<Integers>("kernel_shape"), node.flag("ceil_mode"));
 }
 
@@ -112,8 +111,8 @@ Outputs q_linear_global_average_pool(Node& node) {
 }
 
 Outputs nhwc_max_pool(Node& node) {
-  const Expr x = channels_to_front(byte_input(node, 0, 3));
-  return channels_to_back(pooled(x, Fn::kMax, slide_pool(node, x)));
+  const Expr x = channels_first(byte_input(node, 0, 3));
+  return channels_last(pooled(x, Fn::kMax, slide_pool(node, x)));
 }
 
 Outputs q_embed_layer_normalization(Node& node) {
@@ -126,7 +125,8 @@ Outputs q_embed_layer_normalization(Node& node) {
   };
   const auto embed = [&](int index, Expr rows) {
     const Expr table = byte_input(node, index, 2, 2);
-    return real(index, table.expect_shape({table.extent(0), width}).take(0, rows));
+    const Dim& count = table.extent(0);
+    return real(index, table.expect_shape({count, width}).take(0, checked_index(rows, count)));
   };
   Expr x = embed(kWords, ids);
   x = x + embed(kPositions, node.iota(ids.extent(1)));
@@ -142,14 +142,12 @@ Outputs q_embed_layer_normalization(Node& node) {
   return {x, equal(mask->expect_shape(ids.shape()), 1).cast(DType::kInt32).sum({1}).squeeze({1})};
 }
 
-constexpr std::string_view kPoolLimits = "More than 3 spatial axes.";
-
 constexpr auto kOperators = std::to_array<Operator>({
     {"DequantizeLinear", dequantize_linear},
-    {"NhwcMaxPool", nhwc_max_pool, kPoolLimits},
+    {"NhwcMaxPool", nhwc_max_pool},
     {"QEmbedLayerNormalization", q_embed_layer_normalization},
     {"QLinearAdd", q_linear_binary<Fn::kAdd>},
-    {"QLinearAveragePool", q_linear_average_pool, kPoolLimits},
+    {"QLinearAveragePool", q_linear_average_pool},
     {"QLinearConcat", q_linear_concat},
     {"QLinearGlobalAveragePool", q_linear_global_average_pool},
     {"QLinearLeakyRelu", q_linear_leaky_relu},

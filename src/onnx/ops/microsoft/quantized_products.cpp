@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "onnx/ops/microsoft/packed_attention.h"
+#include "onnx/ops/pixels.h"
 #include "onnx/ops/quantized.h"
 #include "onnx/registry.h"
 
@@ -70,7 +71,7 @@ Outputs q_attention(Node& node) {
 Outputs q_linear_conv(Node& node) {
   const Expr x = byte_input(node, 0, 3);
   if (!node.flag("channels_last")) return quantized_conv(node, x);
-  return channels_to_back(quantized_conv(node, channels_to_front(x)));
+  return channels_last(quantized_conv(node, channels_first(x)));
 }
 
 int read_bits(Node& node) {
@@ -208,12 +209,13 @@ Outputs gather_block_quantized(Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"DynamicQuantizeMatMul", dynamic_quantize_mat_mul},
-    {"GatherBlockQuantized", gather_block_quantized},
+    {"GatherBlockQuantized", gather_block_quantized,
+     "An index out of range gives zeros, as in ONNX Runtime."},
     {"MatMulIntegerToFloat", mat_mul_integer_to_float},
     {"MatMulNBits", mat_mul_n_bits, "`weight_prepacked`, and other widths than 2, 4 and 8 bits."},
     {"QAttention", q_attention, "`past_present_share_buffer`."},
     {"QGemm", q_gemm},
-    {"QLinearConv", q_linear_conv, "More than 3 spatial axes."},
+    {"QLinearConv", q_linear_conv},
 });
 
 }  // namespace
