@@ -28,11 +28,25 @@ target_link_libraries(ingot_onnx_reader PUBLIC ingot_core PRIVATE ingot_onnx_pro
 set_target_properties(ingot_onnx_proto ingot_onnx_reader PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-file(GLOB_RECURSE operators CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp
-     flow/*.cpp)
 ingot_library(onnx USES graph SOURCES
   anchors.cpp expander.cpp expr.cpp import.cpp inputs.cpp narrow.cpp node.cpp plan.cpp registry.cpp
-  schedule.cpp strings.cpp ${operators})
+  schedule.cpp strings.cpp
+  flow/branch.cpp flow/form.cpp flow/loop.cpp flow/region.cpp flow/sequence.cpp flow/steps.cpp
+  ops/activation.cpp ops/alike.cpp ops/attention.cpp ops/control_flow.cpp ops/conversion.cpp
+  ops/convolution.cpp ops/creation.cpp ops/determinant.cpp ops/dot_product_attention.cpp
+  ops/einsum.cpp ops/elementwise.cpp ops/flex_attention.cpp ops/fourier.cpp ops/gguf.cpp
+  ops/indexing.cpp ops/loss.cpp ops/matmul.cpp ops/movement.cpp ops/normalization.cpp
+  ops/optimizer.cpp ops/optional.cpp ops/packing.cpp ops/patches.cpp ops/pixels.cpp ops/pooling.cpp
+  ops/quantization.cpp ops/quantized.cpp ops/quantized_products.cpp ops/random.cpp
+  ops/recurrence.cpp ops/recurrent.cpp ops/reduction.cpp ops/resize.cpp ops/sampling.cpp
+  ops/sequence.cpp ops/shape.cpp ops/signal.cpp ops/sorting.cpp ops/standard_call.cpp
+  ops/stateful.cpp ops/suppression.cpp ops/text.cpp ops/transformer.cpp ops/window.cpp
+  ops/microsoft/attention.cpp ops/microsoft/distances.cpp ops/microsoft/fused.cpp
+  ops/microsoft/group_query_attention.cpp ops/microsoft/normalization.cpp
+  ops/microsoft/packed_attention.cpp ops/microsoft/quantized.cpp
+  ops/microsoft/quantized_products.cpp ops/microsoft/recurrent.cpp
+  ops/ml/ensemble.cpp ops/ml/features.cpp ops/ml/labels.cpp ops/ml/linear.cpp ops/ml/lookup.cpp
+  ops/ml/scores.cpp ops/ml/splits.cpp ops/ml/svm.cpp ops/ml/trees.cpp)
 target_link_libraries(ingot_onnx PUBLIC ingot_onnx_reader)
 
 # ingot::Builder, for libingot. It knows every standard operator from the `onnx` wheel's schemas.

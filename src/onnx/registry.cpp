@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "onnx/ops/microsoft/distances.h"
-#include "onnx/ops/recurrence.h"
-
 namespace ingot::onnx {
 namespace {
 

@@ -60,7 +60,8 @@ Outputs identity(Node& node) {
   return x.is_absent() ? node.input(0) : x;
 }
 
-constexpr std::string_view kCastLimits = "Numbers to strings, and strings to numbers.";
+constexpr std::string_view kCastLimits =
+    "Numbers cannot be cast to strings, nor strings to numbers.";
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"BitCast", bit_cast, "Any byte but 0 becomes the bool 1."},

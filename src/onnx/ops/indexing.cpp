@@ -202,12 +202,12 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Gather", gather},
     {"GatherElements", gather_elements},
     {"GatherND", gather_nd},
-    {"NonZero", non_zero, "Not of strings."},
+    {"NonZero", non_zero, "Strings are not supported."},
     {"OneHot", one_hot},
     {"Scatter", scatter_elements},
     {"ScatterElements", scatter_elements},
     {"ScatterND", scatter_nd},
-    {"Trilu", trilu, "Not of strings."},
+    {"Trilu", trilu, "Strings are not supported."},
 });
 
 }  // namespace

@@ -140,7 +140,7 @@ Outputs dequantize_packed(Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"DequantizePacked", dequantize_packed,
-     "The formats with codebooks: `gguf:iq1_*`, `gguf:iq2_*` and `gguf:iq3_*`."},
+     "The formats with codebooks are refused: `gguf:iq1_*`, `gguf:iq2_*` and `gguf:iq3_*`."},
     {"Pack", pack},
     {"Unpack", unpack},
 });

@@ -31,6 +31,4 @@ struct LayerWeights {
 Outputs recurrent_layer(Node& node, CellKind kind, const Dim& hidden,
                         const std::function<LayerWeights(const LayerSizes&)>& read_weights);
 
-Operators microsoft_recurrent_operators();
-
 }  // namespace ingot::onnx

@@ -145,7 +145,7 @@ Outputs tf_idf_vectorizer(Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"TfIdfVectorizer", tf_idf_vectorizer, "Only pools of integers."},
+    {"TfIdfVectorizer", tf_idf_vectorizer, "The pool must hold integers."},
 });
 
 }  // namespace

@@ -134,11 +134,11 @@ Outputs linear_attention(Node& node) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"Attention", attention, "`past_present_share_buffer` is not supported."},
-    {"CausalConvWithState", causal_conv_with_state, "Only what the standard operator has."},
+    {"CausalConvWithState", causal_conv_with_state, "What the standard operator lacks is refused."},
     {"GroupQueryAttention", group_query_attention,
      "A quantised cache and `sliding_window_cache` are not supported. The present is a new "
      "tensor, so each call copies the cache."},
-    {"LinearAttention", linear_attention, "Only what the standard operator has."},
+    {"LinearAttention", linear_attention, "What the standard operator lacks is refused."},
     {"MultiHeadAttention", multi_head_attention,
      "`past_sequence_length` and `cache_indirection` are not supported."},
     {"RotaryEmbedding", rotary_embedding,

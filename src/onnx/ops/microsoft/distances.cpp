@@ -1,9 +1,8 @@
 // What skl2onnx writes for nearest neighbours and Gaussian processes under `optim="cdist"`.
-#include "onnx/ops/microsoft/distances.h"
-
 #include <array>
 
 #include "onnx/ops/squared_distances.h"
+#include "onnx/registry.h"
 
 namespace ingot::onnx {
 namespace {
@@ -16,7 +15,7 @@ Outputs pairwise_distances(Node& node) {
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"CDist", pairwise_distances, "Only the metrics `sqeuclidean` and `euclidean`."},
+    {"CDist", pairwise_distances, "The metric must be `sqeuclidean` or `euclidean`."},
 });
 
 }  // namespace

@@ -212,8 +212,9 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"GatherBlockQuantized", gather_block_quantized,
      "An index out of range gives zeros, as in ONNX Runtime."},
     {"MatMulIntegerToFloat", mat_mul_integer_to_float},
-    {"MatMulNBits", mat_mul_n_bits, "`weight_prepacked`, and other widths than 2, 4 and 8 bits."},
-    {"QAttention", q_attention, "`past_present_share_buffer`."},
+    {"MatMulNBits", mat_mul_n_bits,
+     "`weight_prepacked` and widths other than 2, 4 and 8 bits are refused."},
+    {"QAttention", q_attention, "`past_present_share_buffer` is not supported."},
     {"QGemm", q_gemm},
     {"QLinearConv", q_linear_conv},
 });
