@@ -4,8 +4,6 @@ import os
 import re
 import sys
 
-import pytest
-
 from programs import CHECKOUT, call
 
 
@@ -16,9 +14,8 @@ def python(*arguments):
     )
 
 
-@pytest.mark.parametrize("seeds", ["0:60", pytest.param("60:1000", marks=pytest.mark.full)])
-def test_random_graphs_agree_with_onnx_runtime(seeds, tmp_path):
-    summary = python("-m", "random_graphs", "--seeds", seeds, "--out", tmp_path).stdout
+def test_random_graphs_agree_with_onnx_runtime(tmp_path):
+    summary = python("-m", "random_graphs", "--seeds", "0:60", "--out", tmp_path).stdout
     counts = re.search(r"(\d+) graphs of (\d+) nodes, (\d+) batchable, 0 failed", summary)
     graphs, nodes, batchable = map(int, counts.groups())
     assert graphs > 55

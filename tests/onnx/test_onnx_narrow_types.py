@@ -39,6 +39,8 @@ def test_the_node_cases_of_onnx_with_constants_for_inputs(family):
         types = [each.type.tensor_type.elem_type for each in [*graph.input, *graph.output]]
         if [n.op_type for n in graph.node] != [family] or not set(types) & set(NARROW):
             continue
+        if case.name.endswith("_expanded"):  # Another family's, which another test has loaded.
+            continue
         opset = case.model.opset_import[0].version
         g = graphs.setdefault(opset, Graph(opset))
         [(inputs, [output])] = case.data_sets

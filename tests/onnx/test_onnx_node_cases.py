@@ -23,7 +23,7 @@ def check_outcome(case):
             check(case)
         assert error.value.code == "unsupported"
     elif failure is not None and "by_chance" in failure:
-        check(case, atol=float("inf"))
+        check(case, atol=1)
     elif failure is not None:
         with pytest.raises(AssertionError):
             check(case)
