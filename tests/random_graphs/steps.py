@@ -265,6 +265,7 @@ def rearrange(g, x):
     if x.rank == 4 and g.chance(0.7):
         if g.chance(0.5):
             return g.add("SpaceToDepth", x, blocksize=2)
+        require(all(size % 4 == 0 for size in x.shape[1]))
         return g.add("DepthToSpace", x, blocksize=2, mode=g.pick(["DCR", "CRD"]))
     require(x.rank >= 2)
     return g.add("Trilu", x, g.between(-2, 2), upper=g.between(0, 1))
@@ -350,7 +351,9 @@ def select_by_data(g, x):
     axis = g.axis(x)
     if g.chance(0.4):
         return g.add("NonZero", x)
-    return g.add("Compress", x, g.input(BOOL, [g.declared(x.shape)[axis]]), axis=axis)
+    length = g.declared(x.shape)[axis]
+    require(length != 1 or min(x.shape[axis]) >= 1)
+    return g.add("Compress", x, g.input(BOOL, [length]), axis=axis)
 
 
 # Along axes.
