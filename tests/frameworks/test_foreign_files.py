@@ -80,7 +80,7 @@ def test_a_pickle_is_not_loaded_unasked(writer, tmp_path):
         archive(path, {"m/archive_format": "pt2", opaque: pickle.dumps(payload)})
     else:
         path.write_bytes(pickle.dumps(payload))
-    assert_refused(path, "pass `allow_code=True` or --allow-code")
+    assert_refused(path, "pass `allow_code=True` or use `ingot compile --allow-code`")
     assert not payload.path.exists()
 
 

@@ -36,7 +36,12 @@ def try_seed(seed, folder):
         print(f"seed {seed}: {outcome.kind}: {outcome.detail}", flush=True)
         print(f"  {operators}\n  {settings}\n  {folder}", flush=True)
     nodes = len(case.needed()[0])
-    return {"graphs": 1, "nodes": nodes, "batched": outcome.batched, "failed": bool(outcome.kind)}
+    return {
+        "graphs": 1,
+        "nodes": nodes,
+        "batched": int(outcome.batched),
+        "failed": int(bool(outcome.kind)),
+    }
 
 
 def main():

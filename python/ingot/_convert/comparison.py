@@ -53,7 +53,7 @@ class Comparison:
                 f"the compiled model differs from {self._source.framework} on the example: "
                 f"{symptom}. To tell the converter's fault from the compiler's, save "
                 "`ingot.convert(model, verify=False)` and run `ingot check` on it. If the "
-                "difference is harmless, pass `verify=False` or --no-verify",
+                "difference is harmless, pass `verify=False` or use `ingot compile --no-verify`",
                 "unsupported",
             )
 
@@ -127,7 +127,8 @@ def check_repeatable(source: Source, example: Arrays, expected: Arrays) -> None:
             f"{source.framework} gives different results when the model is run twice on one "
             "input, so its conversion cannot be checked. If it was saved in training mode, save "
             "it in evaluation mode. If it keeps state between calls, make that state an input "
-            "and an output. If it is meant to be random, pass `verify=False` or --no-verify",
+            "and an output. If it is meant to be random, pass `verify=False` or use "
+            "`ingot compile --no-verify`",
             "unsupported",
         )
 

@@ -22,7 +22,7 @@ from ingot._errors import InvalidArgument
 def refuse(path: Path, reason: str) -> NoReturn:
     raise InvalidArgument(
         f"'{path}' {reason}, so loading it can run any code. If you trust it as you would a "
-        "program, pass `allow_code=True` or --allow-code"
+        "program, pass `allow_code=True` or use `ingot compile --allow-code`"
     )
 
 
