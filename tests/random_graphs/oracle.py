@@ -300,6 +300,8 @@ class Oracle:
         """Of one state, and one input and one output along their first axes."""
         state, rows = (known[name] for name in node.input)
         items = []
+        if rows.fixed(0) is None:
+            raise Rejected("the scanned axis differs between scenes")
         for turn in range(rows.fixed(0)):
             row = [[np.asarray(twin[turn]) for twin in scene] for scene in rows.scenes]
             before = state.shape

@@ -264,6 +264,7 @@ def pad(g, x):
 def rearrange(g, x):
     if x.rank == 4 and g.chance(0.7):
         if g.chance(0.5):
+            require(all(size % 2 == 0 for sizes in x.shape[2:] for size in sizes))
             return g.add("SpaceToDepth", x, blocksize=2)
         require(all(size % 4 == 0 for size in x.shape[1]))
         return g.add("DepthToSpace", x, blocksize=2, mode=g.pick(["DCR", "CRD"]))
