@@ -15,6 +15,7 @@ import numpy
 from benchmarks import report
 
 SECONDS = 1
+DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
 Message = tuple[bytes, dict[str, object]]
 """A body and its headers."""
@@ -101,10 +102,10 @@ def take_turns(
     return loads
 
 
-def print_comparison(name: str, busy: list[Load], peer: list[Load], alone: list[Load]) -> None:
+def comparison_cells(busy: list[Load], peer: list[Load], alone: list[Load]) -> tuple[str, ...]:
+    """The rate, its ratio to the peer's with that ratio's range, and the latencies of `alone`."""
     ratios = [ours.rate / theirs.rate for ours, theirs in zip(busy, peer, strict=True)]
-    report.print_row(
-        name,
+    return (
         f"{median(load.rate for load in busy):,.0f}",
         f"{median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
@@ -113,18 +114,21 @@ def print_comparison(name: str, busy: list[Load], peer: list[Load], alone: list[
     )
 
 
-def triton_message(name: str, array: numpy.ndarray) -> Message:
-    """An HTTP request with one float32 input, in binary both ways."""
-    tensor = {"name": name, "datatype": "FP32", "shape": array.shape}
-    header = json.dumps(
+def triton_message(inputs: dict[str, numpy.ndarray]) -> Message:
+    """An HTTP request in binary both ways."""
+    tensors = [
         {
-            "inputs": [{**tensor, "parameters": {"binary_data_size": array.nbytes}}],
-            "parameters": {"binary_data_output": True},
+            "name": name,
+            "datatype": DATATYPES[array.dtype.name],
+            "shape": array.shape,
+            "parameters": {"binary_data_size": array.nbytes},
         }
-    ).encode()
+        for name, array in inputs.items()
+    ]
+    header = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
     # Triton crashes on a large body that is sent as a form, which is urllib's default.
     headers = {
         "Inference-Header-Content-Length": len(header),
         "Content-Type": "application/octet-stream",
     }
-    return header + array.tobytes(), headers
+    return header + b"".join(array.tobytes() for array in inputs.values()), headers

@@ -1,5 +1,6 @@
 """The time from a file to something that can run."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,7 @@ from models import reference
 THREADS = 2
 
 
-def measure(models: dict[str, Path], compiled: dict[str, Path]) -> None:
+def measure(models: dict[str, Path]) -> None:
     report.print_heading(
         "Loading",
         f"`ingot.load`, which verifies every checksum, against creating a session; {THREADS} "
@@ -21,10 +22,13 @@ def measure(models: dict[str, Path], compiled: dict[str, Path]) -> None:
         *timing.COLUMNS,
     )
     for name, model in models.items():
-        comparison = timing.compare(
-            partial(time_creation, partial(ingot.load, compiled[name], threads=THREADS)),
-            partial(time_creation, partial(reference.session, model, THREADS)),
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            compiled = Path(folder, f"{name}.ingot")
+            ingot.compile(model, cache=False).save(compiled)
+            comparison = timing.compare(
+                partial(time_creation, partial(ingot.load, compiled, threads=THREADS)),
+                partial(time_creation, partial(reference.session, model, THREADS)),
+            )
         report.print_row(name, *comparison.cells())
 
 

@@ -7,7 +7,7 @@ import sys
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy
 
@@ -20,7 +20,10 @@ ROUNDS = 5
 TURN_SECONDS = 1
 # The float32 values in a request, and the connections of a busy server.
 SIZES = {"64 bytes": (16, 32), "4 MB": (1 << 20, 4)}
-_TRITON_MESSAGE = partial(load_tools.triton_message, "x")
+
+
+def triton_message(row: numpy.ndarray) -> Message:
+    return load_tools.triton_message({"x": row})
 
 
 def litserve_message(row: numpy.ndarray) -> Message:
@@ -35,7 +38,7 @@ class Server:
     """The row that this one is compared with."""
     ready_path: str = "/v2/models/double/ready"
     infer_path: str = "/v2/models/double/infer"
-    message: Callable[[numpy.ndarray], Message] = _TRITON_MESSAGE
+    message: Callable[[numpy.ndarray], Message] = triton_message
 
 
 def servers() -> dict[str, Server]:
@@ -111,4 +114,5 @@ def print_table(
         *("server", "requests/s", "ratio", "range", "p50", "p99"),
     )
     for name, server in contestants.items():
-        load_tools.print_comparison(name, busy[name], busy[server.peer], alone[name])
+        cells = load_tools.comparison_cells(busy[name], busy[server.peer], alone[name])
+        report.print_row(name, *cells)

@@ -16,6 +16,7 @@ import environments
 import serving
 
 PROGRAMS = Path(__file__).with_name("python_servers")
+REPOSITORY = PROGRAMS / "repository"
 START_SECONDS = 120
 
 Command = Callable[[int, Path], list[object]]
@@ -26,19 +27,18 @@ def script(python: Path | str, name: str, *options: str) -> Command:
     return lambda port, _: [python, *options, PROGRAMS / name, port]
 
 
-def _repository_flags(port: int) -> list[str]:
+def http_flags(port: int) -> list[str]:
     return [
-        f"--model-repository={PROGRAMS / 'repository'}",
         *("--http-address=127.0.0.1", f"--http-port={port}"),
         *("--allow-grpc=false", "--allow-metrics=false"),
     ]
 
 
 def ingot_serve(port: int, _: Path) -> list[object]:
-    return [serving.INGOT, "serve", *_repository_flags(port)]
+    return [serving.INGOT, "serve", f"--model-repository={REPOSITORY}", *http_flags(port)]
 
 
-def tritonserver(port: int, folder: Path) -> list[object]:
+def tritonserver(port: int, folder: Path, repository: Path = REPOSITORY) -> list[object]:
     """The server in PyTriton's wheel, with the stub for this Python beside its backend."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     venv = environments.python_of("pytriton").parents[1]
@@ -49,7 +49,7 @@ def tritonserver(port: int, folder: Path) -> list[object]:
             (folder / "python" / file.name).symlink_to(file)
     return [
         *("env", f"PATH={venv / 'bin'}:{os.environ['PATH']}", triton / "bin" / "tritonserver"),
-        *(f"--backend-directory={folder}", *_repository_flags(port)),
+        *(f"--backend-directory={folder}", f"--model-repository={repository}", *http_flags(port)),
     ]
 
 
@@ -71,7 +71,7 @@ def running(command: Command, ready_path: str) -> Iterator[str]:
                     raise RuntimeError(f"{' '.join(words)} did not start:\n{log.read()}")
                 yield url
             finally:
-                process.send_signal(signal.SIGINT)
+                process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(30)
                 with contextlib.suppress(ProcessLookupError):

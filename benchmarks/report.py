@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import numpy
@@ -11,17 +12,28 @@ import onnxruntime
 import ingot
 
 
-def print_machine() -> None:
+def _lscpu(field: str) -> str:
     lscpu = subprocess.check_output(["lscpu"], text=True, env={**os.environ, "LC_ALL": "C"})
     fields = (line.partition(":") for line in lscpu.splitlines())
-    cpu = {key.strip(): value.strip() for key, _, value in fields}
-    vectors = [name for name in ("avx2", "avx512f", "asimd") if name in cpu["Flags"].split()]
+    return {key.strip(): value.strip() for key, _, value in fields}[field]
+
+
+def vector_extensions() -> list[str]:
+    return [name for name in ("avx2", "avx512f", "asimd") if name in _lscpu("Flags").split()]
+
+
+def processor() -> str:
+    return f"{_lscpu('Model name')} ({', '.join(vector_extensions())})"
+
+
+def print_machine() -> None:
     cores = len(os.sched_getaffinity(0))
     busy = Path("/proc/loadavg").read_text().split()[0]
-    print(f"{cpu['Model name']} ({', '.join(vectors)}), {cores} CPUs, load average {busy}.")
+    print(f"{processor()}, {cores} CPUs, load average {busy}.")
     print(
         f"Ingot {ingot.__version__}, ONNX Runtime {onnxruntime.__version__}, "
-        f"NumPy {numpy.__version__}, Python {platform.python_version()}."
+        f"OpenVINO {metadata.version('openvino')}, NumPy {numpy.__version__}, "
+        f"Python {platform.python_version()}."
     )
 
 

@@ -36,7 +36,7 @@ def measure(model: Path) -> None:
     # With the digits that a float32 needs, as a client in any typed language writes them.
     data = [float(str(value)) for value in row[0]]
     json_body = json.dumps({"inputs": [{**tensor, "data": data}]}).encode()
-    binary = load_tools.triton_message(spec.name, row)
+    binary = load_tools.triton_message({spec.name: row})
     message = service_pb2.ModelInferRequest(
         model_name="mlp", inputs=[tensor], raw_input_contents=[row.tobytes()]
     )
@@ -91,4 +91,4 @@ def print_table(busy: dict[str, list[Load]], alone: dict[str, list[Load]]) -> No
         *("server", "requests/s", f"of {BASELINE}", "range", "p50", "p99"),
     )
     for name, loads in busy.items():
-        load_tools.print_comparison(name, loads, busy[BASELINE], alone[name])
+        report.print_row(name, *load_tools.comparison_cells(loads, busy[BASELINE], alone[name]))

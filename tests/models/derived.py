@@ -22,6 +22,12 @@ def quantize_statically(source: Path, file: Path, samples: Iterable[dict[str, np
     )
 
 
+def whisper_encoder(whisper: Path) -> onnx.ModelProto:
+    model = onnx.shape_inference.infer_shapes(onnx.load(whisper))
+    (last,) = (node for node in model.graph.node if "/encoder/layer_norm/" in node.name)
+    return onnx.utils.Extractor(model).extract_model(["input_features"], list(last.output))
+
+
 def digits() -> tuple[np.ndarray, np.ndarray]:
     from sklearn.datasets import load_digits
 

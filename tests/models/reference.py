@@ -11,14 +11,18 @@ TOLERANCE = 1e-4
 Arrays = dict[str, np.ndarray]
 
 
-def session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+def options(threads: int) -> onnxruntime.SessionOptions:
     """With every optimisation on, and threads that spin between operators."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.execution_mode = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return options
+
+
+def session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model, options(threads), providers=["CPUExecutionProvider"])
 
 
 def run(session: onnxruntime.InferenceSession, inputs: Arrays) -> Arrays:

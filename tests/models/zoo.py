@@ -26,7 +26,7 @@ SMALL = tuple(f"small-{name}" for name in LARGE)
 # Each with its float original.
 QUANTIZED = {"minilm-int8": "minilm", "resnet50-qdq": "resnet50"}
 TREES = {"random-forest": derived.random_forest, "xgboost": derived.boosted_trees}
-NAMES = ("minilm", *EXPORTS, "mlp", *LARGE, *SMALL, *QUANTIZED, *TREES)
+NAMES = ("minilm", *EXPORTS, "mlp", "whisper-tiny-encoder", *LARGE, *SMALL, *QUANTIZED, *TREES)
 
 _MODELS = HOME / "models"
 _LOCK = FileLock(HOME / "models.lock")
@@ -36,6 +36,7 @@ _MINILM_FILES = {
     "minilm-tokenizer.json": "tokenizer.json",
 }
 _FROM_TORCH = (*EXPORTS, *LARGE, *SMALL)
+_ROWS = {"mlp": ("features", (64,)), "whisper-tiny-encoder": ("input_features", (80, 3000))}
 _SENTENCES = (
     "The furnace was lit before dawn, and by noon the first bars had cooled enough to stack.",
     "Where can I renew a passport?",
@@ -62,7 +63,7 @@ def inputs(name: str, batch: int = 1, length: int = 128) -> dict[str, np.ndarray
     """The same inputs at every call. Only MiniLM has a `length`."""
     if name == "minilm":
         return _padded_sentences(batch, length)
-    key, shape = ("features", (64,)) if name == "mlp" else ("pixel_values", (3, 224, 224))
+    key, shape = _ROWS.get(name, ("pixel_values", (3, 224, 224)))
     return {key: np.random.default_rng(batch).standard_normal((batch, *shape), np.float32)}
 
 
@@ -127,6 +128,8 @@ def _make(file: Path) -> None:
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", _MINILM_FILES[file.name]), file)
     elif file.stem == "resnet50-qdq":
         derived.quantize_statically(path("resnet50"), file, [inputs("resnet50", 8)])
+    elif file.stem == "whisper-tiny-encoder":
+        onnx.save(derived.whisper_encoder(path("whisper-tiny")), file)
     else:
         onnx.save(TREES.get(file.stem, miniatures.mlp)(), file)
 

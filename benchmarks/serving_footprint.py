@@ -1,0 +1,79 @@
+"""The most memory that serving ResNet-50 takes."""
+
+import contextlib
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks import onnx_servers, report
+from benchmarks.onnx_servers import LITSERVE, PYTRITON, TRITON, Server, Traffic
+from models import zoo
+
+CLIENTS = 16
+REQUESTS = 96
+SAMPLE_SECONDS = 0.05
+
+
+def measure(model: Path) -> None:
+    report.print_heading(
+        "Peak memory serving ResNet-50",
+        f"All of a server's processes, from its start until {CLIENTS} clients have sent "
+        f"{REQUESTS} images. Each peer has one instance of ONNX Runtime and no batches, "
+        "since more of either takes more memory. The ratio is to the least of them.",
+        *("server", "peak", "ratio", "under load", "requests/s"),
+    )
+    traffic = Traffic.of(model, [zoo.inputs("resnet50")])
+    with tempfile.TemporaryDirectory() as cache:
+        theirs = [onnx_servers.peer(server, model, 1) for server in (TRITON, PYTRITON, LITSERVE)]
+        names = ("Ingot, compiling at its first start", "Ingot, from its cache")
+        ours = [onnx_servers.ingot(model, Path(cache), name) for name in names]
+        rows = {server: serve(server, traffic) for server in (*theirs, *ours)}
+    least = min(rows[server][0] for server in theirs)
+    for server, (peak, loaded, rate) in rows.items():
+        report.print_row(
+            server.name,
+            report.megabytes(peak),
+            f"{peak / least:.2f}×",
+            report.megabytes(loaded),
+            f"{rate:.1f}",
+        )
+
+
+def serve(server: Server, traffic: Traffic) -> tuple[int, int, float]:
+    """The peak in all and under load, in bytes, and the requests per second."""
+    with sampling() as sizes, server.running() as send:
+        started = len(sizes)
+        rate = send(traffic, REQUESTS, CLIENTS).rate
+        # Samples can miss a brief peak, which the kernel knows of for each process alone.
+        peak = max(*sizes, *map(highest_resident_size, psutil.Process().children(recursive=True)))
+        return peak, max(sizes[started:]), rate
+
+
+@contextlib.contextmanager
+def sampling() -> Iterator[list[int]]:
+    """Gives a list that grows by the size of all child processes. Shared pages count once."""
+    sizes: list[int] = []
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_SECONDS):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                children = psutil.Process().children(recursive=True)
+                sizes.append(sum(child.memory_full_info().pss for child in children))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield sizes
+    finally:
+        done.set()
+        sampler.join()
+
+
+def highest_resident_size(process: psutil.Process) -> int:
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(found[1]) * 1024 if found else 0
