@@ -2,6 +2,7 @@
 #include "codegen/vector_math.h"
 
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numbers>
 #include <span>
@@ -63,6 +64,18 @@ Expr exp_of_nonpositive(Expr x) {
   return mantissa * power_of_two(exponent);
 }
 
+Expr exp_for_weights(Expr x) {
+  constexpr int kLowest = -110;
+  // Adding it leaves the exponent's bits, biased so that they are 0 at kLowest.
+  constexpr double kRounder = 0x1.8p23 - kLowest;
+  std::array series = {1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151802, 0.00132647426};
+  for (double& coefficient : series) coefficient = std::ldexp(coefficient, kExponentBias + kLowest);
+  const Expr bounded = max(kLowest * std::numbers::ln2, x);
+  const Expr shifted = multiply_add(bounded, std::numbers::log2e, kRounder);
+  const Expr fraction = multiply_add(bounded, std::numbers::log2e, kRounder - shifted);
+  return polynomial(fraction, series) * from_bits(bits_of(shifted) << kFractionBits);
+}
+
 Expr log(Expr x) {
   constexpr std::array kAtanhSeries = {2.0, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9};
   const Expr subnormal = x < 0x1p-126;
@@ -103,6 +116,19 @@ Expr erf(Expr x) {
   Expr u = multiply_add(size, polynomial(square, kOdd), square * polynomial(square, kEven));
   for (int step = 0; step < 4; ++step) u = multiply_add(u, u, u);
   return copy_sign(u / (u + 0.25), x);
+}
+
+// The eighth root of erfc is nearly a polynomial, so this takes no division.
+Expr gelu(Expr x) {
+  constexpr std::array kRoot = {
+      1.0,          -0.199471101,   -0.139261708,  -0.00590181444, 0.0263354983,
+      0.0010892608, -0.00413135905, 0.00101742393, -7.87538083e-05};
+  constexpr double kLimit = 2.9;  // From here on erf is 1 in float32.
+  const Expr half = x * 0.5;
+  const Expr size = abs(half);
+  Expr root = polynomial(min(size, kLimit), kRoot);
+  for (int step = 0; step < 2; ++step) root = root * root;
+  return multiply_add(size, multiply_add(-root, root, 1), half);
 }
 
 // LLVM's own rounding becomes a library call on baseline x86-64.

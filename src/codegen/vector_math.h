@@ -9,9 +9,15 @@ namespace ingot::codegen {
 Expr exp(Expr x);
 /// For x <= 0 or NaN. Faster, and gives 0 in place of a subnormal number.
 Expr exp_of_nonpositive(Expr x);
+/// Faster still, for terms that count only beside exp(0). The relative error grows with -x, to
+/// 6e-6, and from 2^-110 down it gives 0, so that dividing by their sum leaves none subnormal.
+Expr exp_for_weights(Expr x);
 Expr log(Expr x);
 Expr tanh(Expr x);
 Expr erf(Expr x);
+/// x / 2 * (1 + erf(x / sqrt 2)). As in that form, the error is relative to x and not to the
+/// result.
+Expr gelu(Expr x);
 
 // These take float64 too, and are exact.
 Expr round_to_even(Expr x);

@@ -42,6 +42,15 @@ class Reads {
                      add(op.a, positions(left, moving_axes(op.a.access)));
                      add(op.b, positions(right, moving_axes(op.b.access)));
                    },
+                   [&](const AttentionAnchor& op) {
+                     Dims all = shape;
+                     all.insert(all.end() - 1, op.length);
+                     add(op.values, all);
+                     all.back() = op.depth;
+                     for (const Body* body : {&op.queries, &op.keys, &op.scores, &op.weights}) {
+                       add(*body, all);
+                     }
+                   },
                    [&](const ConvAnchor& op) { add(op.patches, op.weights, /*filters=*/shape[2]); },
                    [&](const ChannelwiseAnchor& op) { add(op.patches, op.weights, /*filters=*/1); },
                    [&](const ScatterAnchor& op) {

@@ -16,6 +16,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"reduce_strength", &Switches::reduce_strength},
     {"raise_composites", &Switches::raise_composites},
     {"fuse", &Switches::fuse},
+    {"fuse_attention", &Switches::fuse_attention},
     {"fuse_epilogues", &Switches::fuse_epilogues},
     {"merge_axes", &Switches::merge_axes},
     {"winograd", &Switches::winograd},

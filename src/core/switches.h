@@ -14,6 +14,7 @@ struct Switches {
   bool raise_composites = true;
   /// Without fusion, each primitive that computes anything becomes a kernel of its own.
   bool fuse = true;
+  bool fuse_attention = true;
   bool fuse_epilogues = true;
   bool merge_axes = true;
   bool winograd = true;

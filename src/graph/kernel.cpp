@@ -23,7 +23,11 @@ void add_loads(const Body& body, std::vector<Operand>& operands) {
 }
 
 Dim applications(const Body& body) {
-  return std::ranges::count(body.terms, Term::Kind::kApply, &Term::kind);
+  constexpr int kGeluOperations = 5;  // As it is spelt.
+  const auto count = [&](Term::Kind kind) {
+    return std::ranges::count(body.terms, kind, &Term::kind);
+  };
+  return count(Term::Kind::kApply) + count(Term::Kind::kGelu) * kGeluOperations;
 }
 
 Dim taps(const Patches& patches) {
@@ -98,6 +102,7 @@ std::string_view kind_of(const Stage& stage) {
             return std::array{"softmax", "normalize", "scan"}[row.op.index()];
           },
           [](const MatMulAnchor&) { return "matmul"; },
+          [](const AttentionAnchor&) { return "attention"; },
           [](const ConvAnchor&) { return "conv"; },
           [](const ChannelwiseAnchor& op) { return op.weights ? "depthwise" : "pool"; },
           [](const ScatterAnchor&) { return "scatter"; },
@@ -121,6 +126,11 @@ Dim operations_of(const Stage& stage) {
           },
           [](const RowAnchor& op) { return applications(op.input) + kRowOperations; },
           [](const MatMulAnchor& op) { return op.depth * 2; },
+          [&](const AttentionAnchor& op) {
+            const Dim score =
+                op.depth * 2 + applications(op.scores) + kRowOperations + applications(op.weights);
+            return op.length * (ceil_div(score, max(stage.shape.back(), 1)) + 2);
+          },
           [&](const ConvAnchor& op) {
             return taps(op.patches) * floor_div(op.patches.shape.back(), stage.shape[1]) * 2;
           },
@@ -143,6 +153,10 @@ Dim elements_of(const Stage& stage) {
   if (const auto* sort = std::get_if<SortAnchor>(&stage.anchor)) {
     return product(std::span(stage.shape).first(stage.shape.size() - 1)) * sort->length;
   }
+  if (const auto* attention = std::get_if<AttentionAnchor>(&stage.anchor)) {
+    const Dim batches = product(std::span(stage.shape).first(stage.shape.size() - 2));
+    return batches * attention->length * max(stage.shape.end()[-2], attention->depth);
+  }
   const auto* reduce = std::get_if<ReduceAnchor>(&stage.anchor);
   if (reduce == nullptr) return product(stage.shape);
   return product(std::span(stage.shape).subspan(reduce->partial ? 1 : 0)) *
@@ -151,28 +165,34 @@ Dim elements_of(const Stage& stage) {
 
 std::vector<Operand> anchor_operands(const Stage& stage) {
   std::vector<Operand> operands;
-  std::visit(Overloaded{
-                 [](const std::monostate&) {},
-                 [&](const ReduceAnchor& op) { add_loads(op.input, operands); },
-                 [&](const RowAnchor& op) { add_loads(op.input, operands); },
-                 [&](const MatMulAnchor& op) { operands = {op.a, op.b}; },
-                 [&](const ConvAnchor& op) { operands = {op.patches.x, op.weights}; },
-                 [&](const ChannelwiseAnchor& op) {
-                   operands = {op.patches.x};
-                   if (op.weights) operands.push_back(*op.weights);
-                 },
-                 [&](const ScatterAnchor& op) {
-                   for (const Body& index : op.indices) add_loads(index, operands);
-                 },
-                 [&](const CompactAnchor& op) { add_loads(op.mask, operands); },
-                 [&](const SortAnchor& op) { add_loads(op.keys, operands); },
-                 [](const RandomAnchor&) {},
-                 [&](const TreesAnchor& op) {
-                   operands = op.tables;
-                   operands.push_back(op.x);
-                 },
-             },
-             stage.anchor);
+  std::visit(
+      Overloaded{
+          [](const std::monostate&) {},
+          [&](const ReduceAnchor& op) { add_loads(op.input, operands); },
+          [&](const RowAnchor& op) { add_loads(op.input, operands); },
+          [&](const MatMulAnchor& op) { operands = {op.a, op.b}; },
+          [&](const AttentionAnchor& op) {
+            for (const Body* body : {&op.queries, &op.keys, &op.scores, &op.weights, &op.values}) {
+              add_loads(*body, operands);
+            }
+          },
+          [&](const ConvAnchor& op) { operands = {op.patches.x, op.weights}; },
+          [&](const ChannelwiseAnchor& op) {
+            operands = {op.patches.x};
+            if (op.weights) operands.push_back(*op.weights);
+          },
+          [&](const ScatterAnchor& op) {
+            for (const Body& index : op.indices) add_loads(index, operands);
+          },
+          [&](const CompactAnchor& op) { add_loads(op.mask, operands); },
+          [&](const SortAnchor& op) { add_loads(op.keys, operands); },
+          [](const RandomAnchor&) {},
+          [&](const TreesAnchor& op) {
+            operands = op.tables;
+            operands.push_back(op.x);
+          },
+      },
+      stage.anchor);
   return operands;
 }
 

@@ -35,6 +35,7 @@ struct Term {
     kPosition,  ///< The int64 offset that `operand.access` gives; it has no buffer.
     kLoad,      ///< Of `operand`, moved along each of `lookups` by the matching argument.
     kApply,     ///< `fn` of the arguments.
+    kGelu,      ///< Of the one argument, which is float32.
     kAnchor,    ///< What the stage's anchor computed for this position.
   };
 
@@ -98,6 +99,19 @@ struct MatMulAnchor {
   Dim depth;
 };
 
+/// softmax(queries times keys) times values, all float32. The stage is [batch..., m, n]. Each body
+/// ranges over [batch..., m, length, channel], and is the same along the axes that it does not
+/// name.
+struct AttentionAnchor {
+  Body queries;  ///< By row, and by channel up to `depth`.
+  Body keys;     ///< By length, and by channel up to `depth`.
+  Body scores;   ///< By row and length: what the softmax takes. Its anchor is the product.
+  Body weights;  ///< Likewise, what multiplies the values. Its anchor is the softmax.
+  Body values;   ///< By length, and by channel up to n.
+  Dim depth;
+  Dim length;
+};
+
 /// A sliding window over `x`, a dense tensor of shape [n, spatial..., channels].
 struct Patches {
   Operand x;
@@ -156,7 +170,7 @@ struct TreesAnchor {
 
 using Anchor = std::variant<std::monostate, ReduceAnchor, RowAnchor, MatMulAnchor, ConvAnchor,
                             ChannelwiseAnchor, ScatterAnchor, CompactAnchor, SortAnchor,
-                            RandomAnchor, TreesAnchor>;
+                            RandomAnchor, TreesAnchor, AttentionAnchor>;
 
 /// For each position of `shape`, stores the value of `body` in the kernel's output.
 struct Stage {

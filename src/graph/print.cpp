@@ -185,6 +185,8 @@ class Printer {
                            text(term.lookups));
       case Term::Kind::kApply:
         return fmt::format("{} {}", name_of(term.fn), arguments);
+      case Term::Kind::kGelu:
+        return "gelu " + arguments;
       case Term::Kind::kAnchor:
         break;
     }
@@ -215,6 +217,14 @@ class Printer {
   void print_anchor(const MatMulAnchor& op) {
     line(fmt::format("{} times {}, depth {}", operand_text(op.a), operand_text(op.b),
                      op.depth.str()));
+  }
+
+  void print_anchor(const AttentionAnchor& op) {
+    print("queries of depth " + op.depth.str(), op.queries);
+    print("keys of length " + op.length.str(), op.keys);
+    print("scores", op.scores);
+    print("weights", op.weights);
+    print("values", op.values);
   }
 
   void print_anchor(const ConvAnchor& op) {

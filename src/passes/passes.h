@@ -35,8 +35,12 @@ void raise_softmax(graph::Module& module);
 void decompose(graph::Module& module);
 /// Gathers primitives into kernels, and chooses the memory layout of each tensor between them.
 void form_kernels(graph::Module& module, const Switches& switches);
+/// Joins a matmul, the softmax of its result and the matmul of that into one kernel.
+void fuse_attention(graph::Module& module);
 /// Moves elementwise kernels into the matmul, convolution or reduction that feeds them.
 void fuse_epilogues(graph::Module& module);
+/// Makes one term of the GELU that a kernel spells out with erf.
+void raise_gelu(graph::Module& module);
 /// Joins neighbouring axes that every access of a kernel walks evenly.
 void merge_axes(graph::Module& module);
 

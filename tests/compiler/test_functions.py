@@ -2,11 +2,13 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import scipy.special
-from compiler_cases import compiled, model
+from compiler_cases import check, compiled, model
 
 import ingot
+from programs import INGOT, call
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-39, 3e38, -3e38, 88.7, 88.8, -103, -104]
 REFERENCES = {
@@ -39,6 +41,55 @@ def test_transcendental_functions_are_within_a_few_ulps(runner):
     for name, reference in REFERENCES.items():
         expected = reference(x.astype(np.float64)).astype(np.float32)
         np.testing.assert_allclose(results[f"{name}_"], expected, 5e-7, 1e-38, err_msg=name)
+
+
+GELU_SPELLINGS = [
+    "y = Gelu(x)",
+    "u = Div(x, root) e = Erf(u) s = Add(e, one) p = Mul(x, s) y = Mul(p, half)",
+    "u = Mul(inverse, x) e = Erf(u) s = Add(one, e) p = Mul(half, s) y = Mul(x, p)",
+]
+
+
+def spelt(nodes):
+    numbers = {"root": 2**0.5, "inverse": 2**-0.5, "one": 1, "half": 0.5}
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    return model(f"(float[n] x) => (float[n] y) {{ {nodes} }}", **weights)
+
+
+def has_gelu_term(source, folder):
+    onnx.save(source, folder / "m.onnx")
+    call(INGOT, "compile", "m.onnx", "--dump-ir", "ir", cwd=folder)
+    (dump,) = folder.glob("ir/*merge-axes.ir")
+    return "= gelu " in dump.read_text()
+
+
+@np.errstate(all="ignore")
+def test_gelu_is_as_exact_as_its_formula(runner):
+    x = samples()
+    y = runner(spelt(GELU_SPELLINGS[0]))({"x": x})["y"]
+    expected = x * scipy.special.ndtr(x.astype(np.float64))
+    finite = np.isfinite(x)
+    np.testing.assert_array_equal(y[~finite], expected[~finite])
+    size = np.abs(x[finite])
+    bound = np.minimum(4e-7 * size, 2e-7 + 1.2e-7 * size) + 1e-38
+    assert (np.abs(y - expected)[finite] <= bound).all()
+    assert (y[finite & (x < -6)] == 0).all()
+
+
+@pytest.mark.parametrize("nodes", GELU_SPELLINGS)
+def test_gelu_is_found_in_any_order(nodes, tmp_path):
+    assert has_gelu_term(spelt(nodes), tmp_path)
+    check(compiled(spelt(nodes)).run, spelt(nodes), {"n": 99})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("root", "inverse"), ("one", "half"), ("half", "one"), ("Mul(x,", "Mul(u,"), ("Erf", "Tanh")],
+)
+def test_what_only_resembles_gelu_is_left_alone(right, wrong, tmp_path):
+    source = spelt(GELU_SPELLINGS[1].replace(right, wrong))
+    assert not has_gelu_term(source, tmp_path)
+    check(compiled(source).run, source, {"n": 99})
 
 
 def test_rounding_is_exact(runner):

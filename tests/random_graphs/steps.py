@@ -463,6 +463,27 @@ def matmul(g, x):
     return g.add("MatMul", x, g.weight(x.dtype, depth, width, scale=scale))
 
 
+@step(2)
+def attention(g, x):
+    require(x.rank > 2 and is_float(x.dtype) and is_small(x))
+    swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    *batch, _, depth = g.declared(x.shape)
+    batch[1:] = [n if g.chance(0.7) else 1 for n in batch[1:]]
+    length = g.pick([*EXTENTS, *"bbbccc"])
+
+    def vary(y):
+        return g.pick([unary, binary])(g, y) if g.chance(0.3) else y
+
+    def matrices(rows, columns):
+        if g.chance(0.5):
+            return vary(g.input(x.dtype, [*batch, rows, columns]))
+        return g.add("Transpose", vary(g.input(x.dtype, [*batch, columns, rows])), perm=swap)
+
+    scores = vary(vary(g.add("MatMul", x, matrices(depth, length))))
+    values = matrices(length, g.pick([*EXTENTS, "b"]))
+    return g.add("MatMul", vary(g.add("Softmax", scores)), values)
+
+
 @step(1)
 def einsum(g, x):
     y = g.pick([y for y in (x, *g.visible) if y.dtype == x.dtype])

@@ -17,7 +17,8 @@ from random_graphs.oracle import matches, run_reference
 from runners import TARGETS, runs_natively
 
 THREADS = 3
-OPTIMIZATIONS = "fold_constants reduce_strength raise_composites fuse fuse_epilogues merge_axes"
+OPTIMIZATIONS = """fold_constants reduce_strength raise_composites fuse fuse_attention
+    fuse_epilogues merge_axes"""
 
 
 class Crash(Exception):

@@ -1,6 +1,7 @@
 #include "codegen/kernels/body.h"
 
 #include "codegen/functions.h"
+#include "codegen/vector_math.h"
 
 namespace ingot::codegen {
 namespace {
@@ -94,6 +95,9 @@ Expr evaluate(Task& task, const graph::Body& body, const Span& span,
                               graph::escape_message(term.source) + ": integer division by zero");
         }
         values.push_back(apply(task.host(), term.fn, term.dtype, arguments));
+        break;
+      case Term::Kind::kGelu:
+        values.push_back(gelu(arguments.front()));
         break;
       case Term::Kind::kAnchor:
         values.push_back(anchor.value());

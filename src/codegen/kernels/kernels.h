@@ -9,6 +9,7 @@ void emit_stage(StageContext& context, const std::monostate& no_anchor);
 void emit_stage(StageContext& context, const graph::ReduceAnchor& anchor);
 void emit_stage(StageContext& context, const graph::RowAnchor& anchor);
 void emit_stage(StageContext& context, const graph::MatMulAnchor& anchor);
+void emit_stage(StageContext& context, const graph::AttentionAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ConvAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ChannelwiseAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ScatterAnchor& anchor);
