@@ -53,6 +53,9 @@ class Reads {
                    },
                    [&](const ConvAnchor& op) { add(op.patches, op.weights, /*filters=*/shape[2]); },
                    [&](const ChannelwiseAnchor& op) { add(op.patches, op.weights, /*filters=*/1); },
+                   [&](const ChainAnchor& op) {
+                     for (const Stage& link : op.links) add(link);
+                   },
                    [&](const ScatterAnchor& op) {
                      for (const Body& index : op.indices) add(index, shape);
                    },

@@ -18,6 +18,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"fuse", &Switches::fuse},
     {"fuse_attention", &Switches::fuse_attention},
     {"fuse_epilogues", &Switches::fuse_epilogues},
+    {"chain_convolutions", &Switches::chain_convolutions},
     {"merge_axes", &Switches::merge_axes},
     {"winograd", &Switches::winograd},
     {"arena", &Switches::arena},

@@ -16,6 +16,7 @@ struct Switches {
   bool fuse = true;
   bool fuse_attention = true;
   bool fuse_epilogues = true;
+  bool chain_convolutions = true;
   bool merge_axes = true;
   bool winograd = true;
   /// Without the arena, each tensor and each block of scratch is allocated on its own.

@@ -36,6 +36,18 @@ Dim taps(const Patches& patches) {
   return count;
 }
 
+std::vector<Operand> outside_operands(const ChainAnchor& chain) {
+  std::vector<Operand> operands;
+  for (const Stage& link : chain.links) {
+    std::ranges::copy(anchor_operands(link), std::back_inserter(operands));
+    add_loads(link.body, operands);
+  }
+  for (const auto& image : chain.between) {
+    std::erase_if(operands, [&](const Operand& each) { return each.buffer == image.get(); });
+  }
+  return operands;
+}
+
 }  // namespace
 
 Body Body::literal(const Scalar& value) {
@@ -105,6 +117,7 @@ std::string_view kind_of(const Stage& stage) {
           [](const AttentionAnchor&) { return "attention"; },
           [](const ConvAnchor&) { return "conv"; },
           [](const ChannelwiseAnchor& op) { return op.weights ? "depthwise" : "pool"; },
+          [](const ChainAnchor&) { return "chain"; },
           [](const ScatterAnchor&) { return "scatter"; },
           [](const CompactAnchor&) { return "compact"; },
           [](const SortAnchor&) { return "sort"; },
@@ -145,7 +158,11 @@ Dim operations_of(const Stage& stage) {
           [](const auto&) { return Dim(0); },
       },
       stage.anchor);
-  return product(stage.shape) * (each + applications(stage.body));
+  Dim all = product(stage.shape) * (each + applications(stage.body));
+  if (const auto* chain = std::get_if<ChainAnchor>(&stage.anchor)) {
+    for (const Stage& link : chain->links) all = all + operations_of(link);
+  }
+  return all;
 }
 
 Dim elements_of(const Stage& stage) {
@@ -181,6 +198,7 @@ std::vector<Operand> anchor_operands(const Stage& stage) {
             operands = {op.patches.x};
             if (op.weights) operands.push_back(*op.weights);
           },
+          [&](const ChainAnchor& op) { operands = outside_operands(op); },
           [&](const ScatterAnchor& op) {
             for (const Body& index : op.indices) add_loads(index, operands);
           },

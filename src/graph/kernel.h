@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -135,6 +136,17 @@ struct ChannelwiseAnchor {
   std::optional<Operand> weights;
 };
 
+struct Stage;
+
+/// A convolution without padding, a channelwise window over its result, and perhaps a pointwise
+/// convolution of that. They advance together row by row, so the images between are never whole.
+struct ChainAnchor {
+  /// The last has the shape of the stage, and no epilogue of its own.
+  std::vector<Stage> links;
+  /// What each link but the last hands to the next. They have no memory, and are in no graph.
+  std::vector<std::shared_ptr<Value>> between;
+};
+
 /// Moves each store along `lookups`, in row-major order. `indices` have the stage's shape.
 struct ScatterAnchor {
   std::vector<Body> indices;
@@ -170,7 +182,7 @@ struct TreesAnchor {
 
 using Anchor = std::variant<std::monostate, ReduceAnchor, RowAnchor, MatMulAnchor, ConvAnchor,
                             ChannelwiseAnchor, ScatterAnchor, CompactAnchor, SortAnchor,
-                            RandomAnchor, TreesAnchor, AttentionAnchor>;
+                            RandomAnchor, TreesAnchor, AttentionAnchor, ChainAnchor>;
 
 /// For each position of `shape`, stores the value of `body` in the kernel's output.
 struct Stage {

@@ -237,6 +237,8 @@ class Printer {
     if (op.weights) line("weights " + operand_text(*op.weights));
   }
 
+  void print_anchor(const ChainAnchor& op) { print(Kernel{op.links}); }
+
   void print_anchor(const ScatterAnchor& op) {
     line(fmt::format("{} along {}  # {}", text(op.combine), text(op.lookups), op.source));
     for (const Body& index : op.indices) print("index", index);

@@ -1,10 +1,39 @@
 #include "passes/kernel_writer.h"
 
+#include <algorithm>
+
 #include "graph/rewrite.h"
 
 namespace ingot::passes {
 
 using namespace graph;
+
+namespace {
+
+// For each term, whether its value changes along `axis`.
+std::vector<bool> changes_along(const Body& body, std::size_t axis) {
+  std::vector<bool> changes;
+  changes.reserve(body.terms.size());
+  for (const Term& term : body.terms) {
+    changes.push_back((term.has_access() && term.operand.access.strides[axis] != 0) ||
+                      std::ranges::any_of(term.arguments, [&](int each) { return changes[each]; }));
+  }
+  return changes;
+}
+
+// How the load `term` would move if each of its indices counted up by one.
+Access typical_access(const Body& body, const Term& term) {
+  Access access = term.operand.access;
+  for (std::size_t axis = 0; !term.lookups.empty() && axis < access.strides.size(); ++axis) {
+    const std::vector<bool> changes = changes_along(body, axis);
+    for (std::size_t i = 0; i < term.lookups.size() && access.strides[axis] == 0; ++i) {
+      if (changes[term.arguments[i]]) access.strides[axis] = term.lookups[i].stride;
+    }
+  }
+  return access;
+}
+
+}  // namespace
 
 Lazy Lazy::stored(Value* buffer, const Dims& shape, std::span<const int> order) {
   return {shape, Body::load({buffer, Access::dense(shape, order)})};
@@ -26,11 +55,12 @@ Lazy Lazy::transposed(std::span<const int> order) const {
 std::vector<int> Lazy::best_order() const {
   for (const Term& term : body.terms) {
     if (term.kind != Term::Kind::kLoad) continue;
+    const Access access = typical_access(body, term);
     bool broadcast = false;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      broadcast |= shape[axis] != 1 && term.operand.access.strides[axis] == 0;
+      broadcast |= shape[axis] != 1 && access.strides[axis] == 0;
     }
-    if (!broadcast) return term.operand.access.memory_order(shape);
+    if (!broadcast) return access.memory_order(shape);
   }
   return natural_order(shape.size());
 }

@@ -41,6 +41,8 @@ void fuse_attention(graph::Module& module);
 void fuse_epilogues(graph::Module& module);
 /// Makes one term of the GELU that a kernel spells out with erf.
 void raise_gelu(graph::Module& module);
+/// Joins a depthwise convolution or a pooling with the convolutions on either side of it.
+void chain_convolutions(graph::Module& module);
 /// Joins neighbouring axes that every access of a kernel walks evenly.
 void merge_axes(graph::Module& module);
 

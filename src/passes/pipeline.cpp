@@ -44,6 +44,7 @@ void lower(graph::Module& module, const Switches& switches, const Observer& obse
           {"fuse-attention", fuse_attention, switches.fuse && switches.fuse_attention},
           {"fuse-epilogues", fuse_epilogues, switches.fuse && switches.fuse_epilogues},
           {"raise-gelu", raise_gelu, switches.raise_composites},
+          {"chain-convolutions", chain_convolutions, switches.fuse && switches.chain_convolutions},
           // Last, because an epilogue fits more easily into a kernel that still has all its axes.
           {"merge-axes", merge_axes, switches.merge_axes},
       },

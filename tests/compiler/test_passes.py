@@ -16,7 +16,7 @@ LAYER = """(float[n, 24] x) => (float[n, 24] y) {
 
 
 SWITCHES = """fold_constants reduce_strength raise_composites fuse fuse_epilogues merge_axes
-    winograd arena"""
+    chain_convolutions winograd arena"""
 
 
 def layer():
@@ -47,9 +47,11 @@ def test_each_optimisation_can_be_switched_off():
         """(float[n, 32, 11, 11] x) => (float[?] y) {
             e = Exp(bias) c = Conv(x, w) s = Add(c, e)
             square = Pow(s, two) variance = ReduceMean(square, axes)
-            biased = Add(variance, two) spread = Sqrt(biased) d = Div(s, spread) y = Tanh(d)
+            biased = Add(variance, two) spread = Sqrt(biased) d = Div(s, spread) t = Tanh(d)
+            p = Conv(t, pointwise) r = Relu(p) y = MaxPool<kernel_shape = [2, 2]>(r)
         }""",
         w=(32, 32, 3, 3),
+        pointwise=(8, 32, 1, 1),
         bias=(32, 9, 9),
         axes=[-1],
         two=np.float32(2),

@@ -18,7 +18,7 @@ constexpr std::string_view kHead = R"(<!DOCTYPE html>
   --wash: #f4f6f8; --kind: #76808f }
 @media (prefers-color-scheme: dark) {
   :root { --paper: #14171c; --ink: #e4e7ec; --faint: #98a2b1; --line: #2b313a; --wash: #1d2229 } }
-.matmul { --kind: #3274c9 } .conv { --kind: #0f8f85 } .depthwise { --kind: #5d9a2c }
+.matmul { --kind: #3274c9 } .conv { --kind: #0f8f85 } .depthwise, .chain { --kind: #5d9a2c }
 .map { --kind: #d97413 } .reduce { --kind: #a8851a } .softmax { --kind: #cf4660 }
 .normalize { --kind: #8b5cc7 } .pool { --kind: #bd54a8 }
 body { max-width: 1240px; margin: 36px auto 64px; padding: 0 24px; background: var(--paper);

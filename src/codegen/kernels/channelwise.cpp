@@ -1,10 +1,11 @@
-// Pooling and depthwise convolution, with the lanes along the channels. Where the window lies
-// wholly inside a row, neighbouring pixels are computed together and share their loads.
+// Pooling and depthwise convolution, with the lanes along the channels. Neighbouring pixels are
+// computed together and share their loads, wherever it is known which of their taps are padding.
 #include "codegen/functions.h"
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/gemm.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/window_row.h"
 
 namespace ingot::codegen {
 namespace {
@@ -12,7 +13,10 @@ namespace {
 using graph::WindowAxis;
 using Range = std::pair<Expr, Expr>;
 
-constexpr int kPixels = 4;
+// Two multipliers with a latency of four cycles need eight sums to stay busy.
+constexpr int kPixels = 8;
+// Long rows, as in audio, are shared between threads in chunks.
+constexpr std::int64_t kChunk = 256;
 // A wider window is not unrolled.
 constexpr std::int64_t kUnrolledTaps = 9;
 
@@ -34,36 +38,53 @@ class OutputRow {
 
   void emit(Expr begin, Expr end) {
     const WindowAxis& axis = patches_.window[last_];
-    const Dim& channels = patches_.shape.back();
-    const bool exactly = divides(lanes_, channels);
+    const auto fixed = graph::constant_shape(
+        Dims{patches_.output[last_], patches_.shape[last_ + 1], axis.pad_before});
+    const bool unrolls = axis.size <= kUnrolledTaps;
+    if (unrolls && fixed && fixed->front() <= kChunk &&
+        (axis.size - 1) * axis.dilation < 2 * kPixels && fixed->back() < kPixels) {
+      return whole_row(fixed->front());
+    }
     const Var x(begin);
     while_loop([&] { return x.get() < end; },
                [&] {
                  const Expr at = x.get();
-                 const Expr fit = (at + kPixels <= end) & (input_position(last_, at, 0) >= 0) &
-                                  (input_position(last_, at + (kPixels - 1), axis.size - 1) <
-                                   task_(patches_.shape[last_ + 1]));
                  when(
-                     axis.size <= kUnrolledTaps ? fit : Expr(0),
+                     unrolls ? (at + kPixels <= end) & is_inside(at, kPixels) : Expr(0),
                      [&] {
-                       vector_loop(0, task_(channels), lanes_, exactly,
-                                   [&](Expr channel, const Lanes& active) {
-                                     inner_pixels(at, channel, active);
-                                   });
+                       pixels(at, kPixels);
                        x.set(at + kPixels);
                      },
                      [&] {
-                       const Range taps = taps_inside(last_, at);
-                       vector_group_loop(0, task_(channels), lanes_, kChains, exactly,
-                                         [&](Expr channel, int vectors, const Lanes& active) {
-                                           one_pixel(at, taps, channel, vectors, active);
-                                         });
+                       one_pixel(at);
                        x.set(at + 1);
                      });
                });
   }
 
  private:
+  // The groups of pixels that touch padding each get code of their own.
+  void whole_row(std::int64_t width) {
+    const std::int64_t groups = (width + kPixels - 1) / kPixels;
+    for (std::int64_t x = 0; x < width;) {
+      const auto count = static_cast<int>(std::min((width + groups - 1) / groups, width - x));
+      std::int64_t end = x;
+      while (end + count <= width && is_inside(end, count).constant() == 1) end += count;
+      end = std::max(end, x + count);
+      loop(x, end, count, [&](Expr at) { pixels(at, count); });
+      x = end;
+    }
+  }
+
+  Expr is_inside(Expr x, int count) {
+    return is_in_row(input_position(last_, x, 0)) &
+           is_in_row(input_position(last_, x + (count - 1), patches_.window[last_].size - 1));
+  }
+
+  Expr is_in_row(Expr column) {
+    return (column >= 0) & (column < task_(patches_.shape[last_ + 1]));
+  }
+
   Expr input_position(std::size_t index, Expr output, Expr tap) {
     const WindowAxis& axis = patches_.window[index];
     return output * axis.stride + tap * axis.dilation - task_(axis.pad_before);
@@ -109,25 +130,41 @@ class OutputRow {
                      : combine(anchor_.combine, total.get(), x));
   }
 
-  void inner_pixels(Expr x, Expr channel, const Lanes& active) {
-    const WindowAxis& axis = patches_.window[last_];
-    const std::vector<Var> totals = new_totals(kPixels);
-    nested_loops(outer_taps_, [&](const Exprs& outer) {
-      const Ptr corner = input_at(outer, input_position(last_, x, 0), channel);
-      for (std::int64_t tap = 0; tap < axis.size; ++tap) {
-        const auto factor = weight(joined(outer, {tap}), channel, active);
-        for (int pixel = 0; pixel < kPixels; ++pixel) {
-          const Dim distance = patches_.shape.back() * (pixel * axis.stride + tap * axis.dilation);
-          add(totals[pixel], (corner + task_(distance)).load(active), factor);
-        }
+  // No tap is padding, unless `x` is a constant.
+  void pixels(Expr x, int count) {
+    const Dim& channels = patches_.shape.back();
+    const Expr first = input_position(last_, x, 0);
+    const auto one_vector = [&](Expr channel, const Lanes& active) {
+      const std::vector<Var> totals = new_totals(count);
+      nested_loops(outer_taps_, [&](const Exprs& outer) {
+        const Ptr corner = input_at(outer, first, channel);
+        add_window_row(
+            anchor_, totals,
+            [&](std::int64_t column) -> std::optional<Expr> {
+              if (is_in_row(first + column).constant() == 0) return {};
+              return (corner + task_(channels * column)).load(active);
+            },
+            [&](int tap) { return weight(joined(outer, {tap}), channel, active).value(); });
+      });
+      for (int pixel = 0; pixel < count; ++pixel) {
+        finish(task_, stage_, {joined(position_, {x + pixel, channel}), active},
+               totals[pixel].get());
       }
-    });
-    for (int pixel = 0; pixel < kPixels; ++pixel) {
-      finish(task_, stage_, {joined(position_, {x + pixel, channel}), active}, totals[pixel].get());
-    }
+    };
+    vector_loop(0, task_(channels), lanes_, divides(lanes_, channels), one_vector);
   }
 
-  void one_pixel(Expr x, const Range& taps, Expr channel, int vectors, const Lanes& active) {
+  void one_pixel(Expr x) {
+    const Dim& channels = patches_.shape.back();
+    const Range taps = taps_inside(last_, x);
+    vector_group_loop(0, task_(channels), lanes_, kChains, divides(lanes_, channels),
+                      [&](Expr channel, int vectors, const Lanes& active) {
+                        channels_of_pixel(x, taps, channel, vectors, active);
+                      });
+  }
+
+  void channels_of_pixel(Expr x, const Range& taps, Expr channel, int vectors,
+                         const Lanes& active) {
     const std::vector<Var> totals = new_totals(vectors);
     nested_loops(outer_taps_, [&](const Exprs& outer) {
       loop(taps.first, taps.second, 1, [&](Expr tap) {
@@ -158,8 +195,6 @@ class OutputRow {
 }  // namespace
 
 void emit_stage(StageContext& context, const graph::ChannelwiseAnchor& anchor) {
-  // Long rows, as in audio, are shared between threads too.
-  constexpr std::int64_t kChunk = 256;
   const Dims& shape = context.stage().shape;
   const Dim& width = shape[shape.size() - 2];
   const Dims items = joined(Dims(shape.begin(), shape.end() - 2), {ceil_div(width, kChunk)});

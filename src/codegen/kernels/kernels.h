@@ -12,6 +12,7 @@ void emit_stage(StageContext& context, const graph::MatMulAnchor& anchor);
 void emit_stage(StageContext& context, const graph::AttentionAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ConvAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ChannelwiseAnchor& anchor);
+void emit_stage(StageContext& context, const graph::ChainAnchor& anchor);
 void emit_stage(StageContext& context, const graph::ScatterAnchor& anchor);
 void emit_stage(StageContext& context, const graph::CompactAnchor& anchor);
 void emit_stage(StageContext& context, const graph::SortAnchor& anchor);

@@ -2,6 +2,7 @@
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/transpose.h"
 
 namespace ingot::codegen {
 
@@ -12,6 +13,8 @@ void emit_stage(StageContext& context, const std::monostate& /*no_anchor*/) {
     context.parallel_for(1, [&](Task& task, Expr, Expr) { finish(task, stage, {}); });
     return;
   }
+
+  if (emit_if_transposition(context)) return;
 
   // A last axis as short as an image's colours would leave most lanes idle.
   constexpr std::int64_t kShortAxis = 3;

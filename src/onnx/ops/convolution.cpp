@@ -256,11 +256,39 @@ std::vector<TransposedAxis> read_transposed_axes(Node& node, Expr x, const Dims&
   return axes;
 }
 
+/// Whether each pixel of an image just grows into a block, by weights few enough to stay in cache
+/// while they are read again for each row.
+bool grows_blocks(Expr x, const Filter& filter, const std::vector<TransposedAxis>& axes) {
+  constexpr std::int64_t kMostWeights = 1 << 17;
+  const auto grows = [&](int i) {
+    const TransposedAxis& axis = axes[i];
+    return axis.size == axis.stride && axis.dilation == 1 && axis.start == 0 &&
+           axis.count == x.extent(2 + i) * axis.stride;
+  };
+  return axes.size() == 2 && grows(0) && grows(1) && filter.groups == 1 &&
+         always_at_most(filter.weights.size(), kMostWeights);
+}
+
+/// Each row of the output is then a matrix product, which lands in its place without a copy.
+Expr grow_blocks(Expr x, const Filter& filter, const std::optional<Expr>& bias) {
+  const Dims& block = filter.kernel;
+  const Dim& inputs = filter.weights.extent(0);
+  const Dim& outputs = filter.weights.extent(1);
+  const Expr rows = channels_last(with_channels(x, inputs))
+                        .reshape({x.extent(0), x.extent(2), 1, x.extent(3), inputs});
+  Expr y = matmul(
+      rows, filter.weights.transpose({2, 0, 3, 1}).reshape({block[0], inputs, block[1] * outputs}));
+  if (bias) y = y + concat(std::vector(block[1].offset(), bias->expect_shape({outputs})), 0);
+  return channels_first(
+      y.reshape({x.extent(0), x.extent(2) * block[0], x.extent(3) * block[1], outputs}));
+}
+
 Outputs conv_transpose(Node& node) {
   const Expr x = node.float_input(0, 3);
   const Filter filter = read_filter(node, x);
   for (const Dim& extent : filter.weights.shape()) fixed_extent(extent, "an extent of the weights");
   const std::vector<TransposedAxis> axes = read_transposed_axes(node, x, filter.kernel);
+  if (grows_blocks(x, filter, axes)) return grow_blocks(x, filter, node.optional_input(2));
   const Dim& outputs = filter.weights.extent(1);
   const Expr weights =
       filter.weights.reshape(joined({filter.groups, filter.group_size, outputs}, filter.kernel));

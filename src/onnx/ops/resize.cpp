@@ -1,8 +1,9 @@
-// Resize and Upsample, one axis after another. Coordinates are float32, as in other runtimes:
+// Resize and Upsample. Coordinates are float32, as in other runtimes:
 // where one falls exactly between two elements, the precision decides which is nearest.
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "core/fail.h"
 #include "onnx/ops/pixels.h"
@@ -73,12 +74,19 @@ bool repeats_elements(const Method& method) {
          method.rounding.starts_with("round");
 }
 
-Expr take_clamped(Expr x, int axis, Expr position) {
-  return x.take(axis, clamp(position.cast(DType::kInt64), 0, x.extent(axis) - 1));
+Expr clamped_index(Expr position, const Dim& extent) {
+  return clamp(position.cast(DType::kInt64), 0, extent - 1);
 }
 
+/// Both are [taps, outputs].
+struct Filter {
+  Expr indices;
+  Expr weights;
+};
+
 /// With antialiasing, the filter is stretched to cover all the elements under an output.
-Expr interpolate(Node& node, const Method& method, Expr x, const ResizedAxis& to, Expr coordinate) {
+Filter filter_for(Node& node, const Method& method, Expr x, const ResizedAxis& to,
+                  Expr coordinate) {
   const int axis = to.axis;
   const int radius = method.mode == "cubic" ? 2 : 1;
   const Expr shrink = method.antialias && !to.whole_scale
@@ -93,10 +101,50 @@ Expr interpolate(Node& node, const Method& method, Expr x, const ResizedAxis& to
   if (method.exclude_outside) counts = counts & (position >= 0) & (position < x.extent(axis));
   weight = select(counts, weight, 0).cast(x.dtype());
   if (method.antialias || method.exclude_outside) weight = weight / weight.sum({0});
-  weight = weight.placed_at(axis, x.rank() + 1);
-  // An infinity must not reach the positions that give it no weight.
-  const Expr terms = select(equal(weight, 0), 0, take_clamped(x, axis, position) * weight);
-  return terms.sum({axis}).squeeze({axis});
+  return {clamped_index(position, x.extent(axis)), weight};
+}
+
+/// An infinity must not reach the positions that give it no weight.
+Expr weighted(Expr x, Expr weight) { return select(equal(weight, 0), 0, x * weight); }
+
+Expr interpolate(Expr x, int axis, const Filter& filter) {
+  return weighted(x.take(axis, filter.indices), filter.weights.placed_at(axis, x.rank() + 1))
+      .sum({axis})
+      .squeeze({axis});
+}
+
+/// Linear interpolation along all `axes` in one pass, which stores nothing in between.
+Expr interpolate_corners(Node& node, const Method& method, Expr x,
+                         const std::vector<ResizedAxis>& axes) {
+  Dims shape = x.shape();
+  Axes followed = axis_range(0, x.rank());
+  for (const ResizedAxis& to : axes) {
+    shape[to.axis] = to.extent;
+    followed[to.axis] = graph::kIndexed;
+  }
+  std::vector<std::array<Filter, 2>> taps;
+  taps.reserve(axes.size());
+  for (const ResizedAxis& to : axes) {
+    const Filter filter =
+        filter_for(node, method, x, to, source_coordinates(node, method, to, x.extent(to.axis)));
+    const auto spread = [&](Expr table, int tap) {
+      return table.slice(0, tap, 1).squeeze({0}).placed_at(to.axis, x.rank()).broadcast(shape);
+    };
+    taps.push_back({Filter{spread(filter.indices, 0), spread(filter.weights, 0)},
+                    Filter{spread(filter.indices, 1), spread(filter.weights, 1)}});
+  }
+  // Of the axes that have no index yet, which are the first ones.
+  const std::function<Expr(std::vector<Expr>)> sum_over_rest = [&](std::vector<Expr> indices) {
+    if (indices.size() == axes.size()) {
+      return node.wrap(node.builder().gather(x.value(), followed, values_of(indices), shape));
+    }
+    const auto& [first, second] = taps[axes.size() - 1 - indices.size()];
+    indices.insert(indices.begin(), first.indices);
+    const Expr term = weighted(sum_over_rest(indices), first.weights);
+    indices.front() = second.indices;
+    return term + weighted(sum_over_rest(indices), second.weights);
+  };
+  return sum_over_rest({});
 }
 
 bool changes_nothing(const ResizedAxis& to) {
@@ -110,8 +158,8 @@ Expr resize_axis(Node& node, const Method& method, Expr x, const ResizedAxis& to
   const Dim& from = x.extent(to.axis);
   const Expr coordinate = source_coordinates(node, method, to, from);
   const Expr y = method.mode == "nearest"
-                     ? take_clamped(x, to.axis, nearest(method, coordinate, to.scale))
-                     : interpolate(node, method, x, to, coordinate);
+                     ? x.take(to.axis, clamped_index(nearest(method, coordinate, to.scale), from))
+                     : interpolate(x, to.axis, filter_for(node, method, x, to, coordinate));
   if (!to.region) return y;
   const Expr outside = (coordinate < 0) | (coordinate > from - 1);
   return select(outside.placed_at(to.axis, x.rank()), method.extrapolation, y);
@@ -135,6 +183,11 @@ bool is_feature_map(Expr x, const std::vector<ResizedAxis>& axes) {
          std::ranges::all_of(axes, [](const ResizedAxis& to) { return to.axis > 1; });
 }
 
+bool has_few_corners(const Method& method, const std::vector<ResizedAxis>& axes) {
+  return method.mode == "linear" && !method.antialias && !axes.front().region && axes.size() <= 2 &&
+         std::ranges::is_sorted(axes, {}, &ResizedAxis::axis);
+}
+
 Expr resize_axes(Node& node, const Method& method, std::vector<ResizedAxis> axes) {
   const Expr x = node.input(0);
   std::erase_if(axes, changes_nothing);
@@ -143,9 +196,12 @@ Expr resize_axes(Node& node, const Method& method, std::vector<ResizedAxis> axes
   const bool transposed = is_feature_map(x, axes);
   Expr y = rounds ? x.cast(interpolation_dtype(x.dtype())) : x.widened();
   if (transposed) y = channels_last(y);
-  for (ResizedAxis& to : axes) {
-    if (transposed) --to.axis;
-    y = resize_axis(node, method, y, to);
+  for (ResizedAxis& to : axes) to.axis -= transposed ? 1 : 0;
+  // Without channels for the lanes to run along, each corner is gathered an element at a time.
+  if (transposed && has_few_corners(method, axes)) {
+    y = interpolate_corners(node, method, y, axes);
+  } else {
+    for (const ResizedAxis& to : axes) y = resize_axis(node, method, y, to);
   }
   if (transposed) y = channels_first(y);
   return rounds ? rounded_to(x.dtype(), y) : y.cast(x.dtype());
