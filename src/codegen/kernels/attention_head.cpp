@@ -16,6 +16,28 @@ bool moves_along(const Body& body, std::size_t axis) {
   });
 }
 
+void prefetch(Ptr first, const Dim& count) {
+  const auto known = static_cast<int>(count.bounds().min);
+  for (int i = 0; i < known; i += kFloatsInALine) (first + i).prefetch_to_level2();
+}
+
+// Whether it is the anchor, at least where that is not NaN, which PyTorch replaces by 0.
+bool keeps_numbers(const Body& body) {
+  const auto argument = [&](const Term& term, int index) -> const Term& {
+    return body.terms[term.arguments[index]];
+  };
+  const auto applies = [](const Term& term, graph::Fn fn) {
+    return term.kind == Term::Kind::kApply && term.fn == fn;
+  };
+  const auto is_anchor = [](const Term& term) { return term.kind == Term::Kind::kAnchor; };
+  const Term& last = body.terms.back();
+  if (!applies(last, graph::Fn::kSelect)) return is_anchor(last);
+  if (!is_anchor(argument(last, 2)) || !applies(argument(last, 0), graph::Fn::kNot)) return false;
+  const Term& test = argument(argument(last, 0), 0);
+  return applies(test, graph::Fn::kEqual) && is_anchor(argument(test, 0)) &&
+         is_anchor(argument(test, 1));
+}
+
 }  // namespace
 
 AttentionHead::AttentionHead(Task& task, const graph::Stage& stage, int lanes, Exprs batch)
@@ -71,9 +93,32 @@ Expr AttentionHead::group() const {
   return number;
 }
 
+void AttentionHead::prefetch_next(const Body& body, Expr row, Expr key, const Dim& channels) const {
+  Exprs position = joined(batch_, {row, key});
+  position[batch_.size() - 1] = batch_.back() + 1;
+  for (const Term& term : body.terms) {
+    if (term.kind != Term::Kind::kLoad || !term.lookups.empty()) continue;
+    const Dims& strides = term.operand.access.strides;
+    if (strides.back() != 1 || (strides.end()[-2] == 0 && strides.end()[-3] == 0)) continue;
+    prefetch(task_.input(term.operand.buffer) + offset_of(task_, term.operand.access, position),
+             channels);
+  }
+}
+
+void AttentionHead::prefetch_next_query_and_key(Expr index) const {
+  prefetch_next(anchor_.queries, index, 0, anchor_.depth);
+  prefetch_next(anchor_.keys, 0, index, anchor_.depth);
+}
+
+void AttentionHead::prefetch_result_and_next_value(Expr index) const {
+  const Dim& channels = stage_.shape.back();
+  prefetch(task_.output() + offset_of(task_, stage_.store, joined(batch_, {index})), channels);
+  prefetch_next(anchor_.values, 0, index, channels);
+}
+
 // All of a row's scores are there before its softmax begins, so masks, NaN and infinity give what
 // they give in a kernel of its own.
-void AttentionHead::weigh(const Exprs& rows, Ptr products, Expr stride) const {
+Exprs AttentionHead::weigh(const Exprs& rows, Ptr products, Expr stride, Expr may_defer) const {
   const auto count = static_cast<int>(rows.size());
   using Step = std::function<Expr(int row, Expr key, const Lanes&, Expr x)>;
   const auto replace_each = [&](const Dim& length, const Step& step) {
@@ -104,17 +149,27 @@ void AttentionHead::weigh(const Exprs& rows, Ptr products, Expr stride) const {
   }
 
   const std::vector<Var> sums = accumulators(count, graph::Scalar{DType::kFloat32}, lanes_);
-  replace_each(rounded_up(anchor_.length, lanes_), [&](int r, Expr, const Lanes&, Expr score) {
+  replace_each(rounded_up(anchor_.length, lanes_), [&](int r, Expr key, const Lanes&, Expr score) {
+    // This pass alone takes long enough to hide the fetching of the next rows.
+    (products + ((count + r) * stride + key)).prefetch_to_level1();
     const Expr power = exp_for_weights(score - peaks[r].get());
     sums[r].set(sums[r].get() + power);
     return power;
   });
 
   Exprs scales;
-  for (const Var& sum : sums) scales.push_back(1 / fold_lanes(sum.get(), std::plus<>()));
-  replace_each(anchor_.length, [&](int r, Expr key, const Lanes& active, Expr power) {
-    return along_keys(anchor_.weights, {rows[r], key, 0}, active, power * scales[r]);
+  Expr defers = keeps_numbers(anchor_.weights) ? may_defer : convert(0, DType::kBool);
+  for (const Var& sum : sums) {
+    scales.push_back(1 / fold_lanes(sum.get(), std::plus<>()));
+    defers = defers & (scales.back() <= 1);  // Not so if there is a NaN, or no key.
+  }
+  when(~defers, [&] {
+    replace_each(anchor_.length, [&](int r, Expr key, const Lanes& active, Expr power) {
+      return along_keys(anchor_.weights, {rows[r], key, 0}, active, power * scales[r]);
+    });
   });
+  for (Expr& scale : scales) scale = select(defers, scale, 1);
+  return scales;
 }
 
 }  // namespace ingot::codegen

@@ -6,6 +6,8 @@
 
 namespace ingot::codegen {
 
+inline constexpr int kFloatsInALine = 16;
+
 /// The operands of an attention stage at one position of its batch axes. Each comes as a whole
 /// vector along the channels, unless it says otherwise. Inactive lanes may hold anything.
 class AttentionHead {
@@ -26,13 +28,19 @@ class AttentionHead {
 
   /// Turns the products of each of `rows` with all the keys into weights, in place. The rows lie
   /// `stride` apart, and have room for whole vectors. They are interleaved to hide latency.
-  void weigh(const Exprs& rows, Ptr products, Expr stride) const;
+  /// Returns what each row's results must still be multiplied by, which is 1 unless `may_defer`.
+  [[nodiscard]] Exprs weigh(const Exprs& rows, Ptr products, Expr stride, Expr may_defer) const;
+
+  // "Next" means of the next head. Any index is safe.
+  void prefetch_next_query_and_key(Expr index) const;
+  void prefetch_result_and_next_value(Expr index) const;
 
  private:
   [[nodiscard]] Expr along_channels(const graph::Body& body, const Exprs& position,
                                     const Lanes& active) const;
   [[nodiscard]] Expr along_keys(const graph::Body& body, const Exprs& position, const Lanes& active,
                                 const std::optional<Expr>& anchor = {}) const;
+  void prefetch_next(const graph::Body& body, Expr row, Expr key, const Dim& channels) const;
 
   Task& task_;
   const graph::Stage& stage_;

@@ -48,8 +48,10 @@ class Tiles {
         values_(task.scratch(kFloat, rounded_up(n_, value_width_) * anchor.length)),
         queries_(rows_of(padded_depth_)),
         // An odd number of cache lines spreads the rows over the cache's sets.
-        scores_(rows_of(rounded_up(anchor.length, 2 * kLine) + kLine)),
-        sums_(rows_of(value_width_)) {}
+        scores_(rows_of(rounded_up(anchor.length, 2 * kFloatsInALine) + kFloatsInALine)),
+        sums_(rows_of(value_width_)),
+        scales_(stack_array(kFloat, kBlockRows)),
+        cannot_overflow_(convert(0, DType::kBool)) {}
 
   void run(const Dims& items, Expr begin, Expr end) {
     const Var packed(-1);
@@ -70,7 +72,7 @@ class Tiles {
   }
 
  private:
-  static constexpr std::int64_t kLine = 16;
+  using TileHook = std::function<void(Expr first_row)>;
 
   struct Block {
     const AttentionHead& head;
@@ -149,16 +151,21 @@ class Tiles {
   }
 
   void pack_values(const AttentionHead& head) {
+    constexpr double kHuge = 0x1p127 / INGOT_MAX_EXTENT;
+    const Var huge(splat(convert(0, DType::kBool), lanes_));
     loop(task_(anchor_.length), [&](Expr key) {
       loop(0, task_(n_), value_width_, [&](Expr first) {
         const Ptr to = value_panel(first).at(key, 0);
         // Stale memory could hold subnormal numbers, which are slow to multiply.
         if (!divides(value_width_, n_)) to.store(0, {value_width_});
         for_columns(first, [&](Expr column, const Lanes& active) {
-          (to + column).store(head.value(key, first + column, active), {lanes_});
+          const Expr value = head.value(key, first + column, active);
+          (to + column).store(value, {lanes_});
+          huge.set(huge.get() | (abs(value) > kHuge));
         });
       });
     });
+    cannot_overflow_.set(~any(huge.get()));
   }
 
   void copy_queries(const Block& block) {
@@ -199,7 +206,7 @@ class Tiles {
 
   // For all the rows of the block. The products are added to `result` if it `accumulates`.
   void multiply(const Block& block, const Matrix& left, const Matrix& right, Expr depth, int width,
-                const Matrix& result, bool accumulates) {
+                const Matrix& result, bool accumulates, const TileHook& before_tile) {
     const auto tile = [&](Expr row, int height) {
       const std::vector<Var> sums = multiply_tile(left.from(row, 0), right, height, depth, width);
       auto sum = sums.begin();
@@ -211,15 +218,29 @@ class Tiles {
       }
     };
     const Expr whole = block.padded_rows() / kTileRows * kTileRows;
-    loop(0, whole, kTileRows, [&](Expr row) { tile(row, kTileRows); });
+    loop(0, whole, kTileRows, [&](Expr row) {
+      before_tile(block.first + row);
+      tile(row, kTileRows);
+    });
     when(whole < block.rows, [&] { tile(whole, kHalfTile); });
   }
 
+  // The rows of a head lie too far apart for the processor to see them coming, so the tiles of a
+  // product's first panel each fetch as many as they have rows.
+  TileHook prefetcher(Expr first_key, const std::function<void(Expr row)>& prefetch) {
+    constexpr int kMostElements = 1 << 16;  // A larger head would push this one out of the cache.
+    const Expr is_small = task_(anchor_.length * (anchor_.depth + n_)) <= kMostElements;
+    return [=](Expr row) {
+      when(is_small & (first_key == 0), [&] { loop(row, row + kTileRows, 1, prefetch); });
+    };
+  }
+
   void multiply_by_keys(const Block& block) {
+    const auto prefetch = [&](Expr row) { block.head.prefetch_next_query_and_key(row); };
     const auto panels = [&](Expr begin, Expr end, int width) {
       loop(begin, end, width, [&](Expr key) {
         multiply(block, queries_, key_panel(key), task_(anchor_.depth), width, scores_.from(0, key),
-                 /*accumulates=*/false);
+                 /*accumulates=*/false, prefetcher(key, prefetch));
       });
     };
     const Expr whole = task_(padded_length_) & -key_width_;
@@ -231,23 +252,27 @@ class Tiles {
     loop(0, block.rows, kHalfTile, [&](Expr index) {
       Exprs rows;
       for (int r = 0; r < kHalfTile; ++r) rows.push_back(block.row(index + r));
-      block.head.weigh(rows, scores_.at(index, 0), scores_.stride);
+      const Exprs scales =
+          block.head.weigh(rows, scores_.at(index, 0), scores_.stride, cannot_overflow_.get());
+      for (int r = 0; r < kHalfTile; ++r) (scales_ + (index + r)).store(scales[r]);
     });
   }
 
   void multiply_by_values(const Block& block) {
     const Expr length = task_(anchor_.length);
+    const auto prefetch = [&](Expr row) { block.head.prefetch_result_and_next_value(row); };
     const int slice = kSliceElements / value_width_;
     loop(0, task_(n_), value_width_, [&](Expr first) {
       loop(block.padded_rows(), [&](Expr index) { sums_.at(index, 0).store(0, {value_width_}); });
       loop(0, length, slice, [&](Expr key) {
         multiply(block, scores_.from(0, key), value_panel(first).from(key, 0),
-                 min(length - key, slice), value_width_, sums_, /*accumulates=*/true);
+                 min(length - key, slice), value_width_, sums_, /*accumulates=*/true,
+                 prefetcher(key, prefetch));
       });
       loop(block.rows, [&](Expr index) {
         for_columns(first, [&](Expr column, const Lanes& active) {
           block.head.finish(block.first + index, first + column, active,
-                            sums_.at(index, column).load({lanes_}));
+                            sums_.at(index, column).load({lanes_}) * (scales_ + index).load());
         });
       });
     });
@@ -268,6 +293,8 @@ class Tiles {
   Matrix queries_;
   Matrix scores_;
   Matrix sums_;
+  Ptr scales_;
+  Var cannot_overflow_;  // Though the weights, each up to 1, are not yet divided by their sum.
 };
 
 }  // namespace
