@@ -15,6 +15,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"fold_constants", &Switches::fold_constants},
     {"reduce_strength", &Switches::reduce_strength},
     {"raise_composites", &Switches::raise_composites},
+    {"hoist_slices", &Switches::hoist_slices},
     {"fuse", &Switches::fuse},
     {"fuse_attention", &Switches::fuse_attention},
     {"fuse_epilogues", &Switches::fuse_epilogues},

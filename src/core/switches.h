@@ -12,6 +12,7 @@ struct Switches {
   bool fold_constants = true;
   bool reduce_strength = true;
   bool raise_composites = true;
+  bool hoist_slices = true;
   /// Without fusion, each primitive that computes anything becomes a kernel of its own.
   bool fuse = true;
   bool fuse_attention = true;

@@ -31,6 +31,8 @@ void reduce_strength(graph::Module& module);
 void raise_composites(graph::Module& module);
 /// Likewise softmax, and its logarithm, which then keeps its small values.
 void raise_softmax(graph::Module& module);
+/// Computes only those rows of a chain of matmuls and the like that a slice of its result takes.
+void hoist_slices(graph::Module& module);
 /// Spells out the composites that no kernel suits.
 void decompose(graph::Module& module);
 /// Gathers primitives into kernels, and chooses the memory layout of each tensor between them.

@@ -39,6 +39,7 @@ void simplify(graph::Module& module, const Switches& switches, const Observer& o
 void lower(graph::Module& module, const Switches& switches, const Observer& observer) {
   run(module,
       {
+          {"hoist-slices", hoist_slices, switches.hoist_slices},
           {"decompose", decompose},
           {"form-kernels", [&](graph::Module& each) { form_kernels(each, switches); }},
           {"fuse-attention", fuse_attention, switches.fuse && switches.fuse_attention},
