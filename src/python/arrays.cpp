@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <unordered_map>
 
 #define INGOT_DEFINE_NUMPY_API
 #include "core/fail.h"
 #include "python/numpy_api.h"
+#include "python/result_memory.h"
 #include "python/text.h"
 #include "runtime/dtype.h"
 
@@ -84,7 +84,7 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
   const destructor release = [](PyObject* memory) {
     Py_DECREF(Py_TYPE(memory));
-    std::free(memory);
+    free_block(memory);
   };
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(release)}, {}};
   PyType_Spec spec = {.name = kResultMemoryType,
@@ -180,7 +180,7 @@ Tensor ArrayView::copy() const {
 
 void* allocate_result(void* /*context*/, std::size_t /*index*/, const ingot_output* output) {
   constexpr std::size_t kHeader = sizeof(PyObject) + sizeof(void*);
-  auto* allocation = static_cast<char*>(std::malloc(kHeader + INGOT_ALIGNMENT + output->byte_size));
+  auto* allocation = static_cast<char*>(allocate_block(kHeader + INGOT_ALIGNMENT + output->byte_size));
   if (allocation == nullptr) return nullptr;
   char* data = allocation + kHeader;
   data += -reinterpret_cast<std::uintptr_t>(data) % INGOT_ALIGNMENT;
@@ -189,7 +189,7 @@ void* allocate_result(void* /*context*/, std::size_t /*index*/, const ingot_outp
 }
 
 void free_result(void* data) {
-  if (data != nullptr) std::free(allocation_of(data));
+  if (data != nullptr) free_block(allocation_of(data));
 }
 
 nb::object take_result(ingot_output& output) {

@@ -213,3 +213,19 @@ def test_a_compiled_file_cut_or_flipped_anywhere_is_named(mlp, tmp_path):
         path.write_bytes(good[:position] + bytes([good[position] ^ 4]) + good[position + 1 :])
         with pytest.raises(ingot.Error, match="m.ingot' is .*damaged"):
             ingot.load(path)
+
+
+def test_large_results_reuse_only_memory_that_was_freed():
+    executable = ingot.compile(parse_model("(float[n] x) => (float[n] y) { y = Neg(x) }"))
+
+    def run(size):
+        return executable.run({"x": np.full(size, size, np.float32)})["y"]
+
+    address = run(3_000_000).ctypes.data
+    grown = run(3_100_000)
+    assert grown.ctypes.data == address
+    # More than are kept, by number and by size.
+    for sizes in [range(20_000, 20_200), [3_000_000] * 7, range(20_000, 20_200)]:
+        results = [run(size) for size in sizes]
+        assert all((y == -y.size).all() for y in results)
+    assert (grown == -grown.size).all()
