@@ -1,4 +1,4 @@
-"""The kernels that only images need: chains and transpositions."""
+"""The kernels that only images need: chains, Winograd's method and transpositions."""
 
 import numpy as np
 import pytest
@@ -100,6 +100,15 @@ def test_depthwise_rows_of_a_known_width(runner, width):
         v=(19, 1, 5, 5),
     )
     check(runner(source), source, {"n": 2, "h": 1}, {"n": 1, "h": 6})
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(256, 256), (250, 271)])
+def test_winograd_with_many_channels(runner, channels, filters):
+    source = model(
+        f"(float[n, {channels}, h, w] x) => (float[?] y) {{ y = Conv<pads = [1, 1, 1, 1]>(x, k) }}",
+        k=(filters, channels, 3, 3),
+    )
+    check(runner(source), source, {"n": 1, "h": 9, "w": 9}, {"n": 2, "h": 23, "w": 21})
 
 
 @pytest.mark.parametrize("dtype", ["float", "double"])

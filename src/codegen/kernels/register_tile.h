@@ -30,6 +30,8 @@ class RegisterTile {
   /// Adds the products of `length` elements of each row, `stride` apart, and the next `length`
   /// rows of the slice.
   void multiply(const std::function<Ptr(int row)>& row_start, Expr length, Expr stride);
+  /// Takes the next rows from `right`, which the caller has computed from the slice.
+  void read_from(Ptr right) const { right_.set(right); }
 
  private:
   const PanelSlice& slice_;

@@ -5,74 +5,21 @@
 
 #include <algorithm>
 #include <array>
-#include <numbers>
 
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/loops.h"
 #include "codegen/kernels/register_tile.h"
+#include "codegen/kernels/winograd_points.h"
 #include "core/switches.h"
 #include "graph/fold.h"
 
 namespace ingot::codegen {
 namespace {
 
-constexpr int kOutputs = 4;
-constexpr int kTaps = 3;
-constexpr int kSide = kOutputs + kTaps - 1;
-constexpr int kPoints = kSide * kSide;
-
-// Along each axis the points are 0, a, -a, b, -b and infinity. With a * b = 1, the rounding error
-// is a fraction of what the usual 1 and 2 give.
-constexpr double kA = std::numbers::sqrt2 / 2;
-constexpr double kB = std::numbers::sqrt2;
-constexpr double kAA = 0.5;
-constexpr double kBB = 2;
-
-std::array<double, kSide> evaluate_filter(double g0, double g1, double g2) {
-  const auto at = [&](double x, double other_squared) {
-    return (g0 + (g1 + g2 * x) * x) / (2 * x * x * (x * x - other_squared));
-  };
-  return {g0, at(kA, kBB), at(-kA, kBB), at(kB, kAA), at(-kB, kAA), g2};
-}
-
-Exprs evaluate_patch(const Exprs& d) {
-  const auto outer = [&](int i) { return multiply_add(d[i + 2], -(kAA + kBB), d[i] + d[i + 4]); };
-  Exprs values = {outer(0)};
-  for (const auto& [x, other_squared] : {std::pair(kA, kBB), std::pair(kB, kAA)}) {
-    const Expr even = multiply_add(d[2], -other_squared, d[4]);
-    const Expr odd = multiply_add(d[1], -other_squared, d[3]);
-    values.insert(values.end(), {multiply_add(odd, x, even), multiply_add(odd, -x, even)});
-  }
-  values.push_back(outer(1));
-  return values;
-}
-
-Exprs interpolate(const Exprs& m) {
-  const Expr even_a = m[1] + m[2];
-  const Expr odd_a = m[1] - m[2];
-  const Expr even_b = m[3] + m[4];
-  const Expr odd_b = m[3] - m[4];
-  return {m[0] + even_a + even_b, multiply_add(odd_a, kA, odd_b * kB),
-          multiply_add(even_a, kAA, even_b * kBB),
-          multiply_add(odd_a, kA * kAA, multiply_add(odd_b, kB * kBB, m[5]))};
-}
-
-// [filters, channels, 3, 3] to [filters, channels, 6, 6].
-Tensor evaluate_filters(const Tensor& weights) {
-  Tensor result(DType::kFloat32, {weights.shape()[0], weights.shape()[1], kSide, kSide});
-  auto out = result.elements<float>().begin();
-  for (auto g = weights.elements<float>(); !g.empty(); g = g.subspan(kTaps * kTaps)) {
-    const std::array columns = {evaluate_filter(g[0], g[3], g[6]),
-                                evaluate_filter(g[1], g[4], g[7]),
-                                evaluate_filter(g[2], g[5], g[8])};
-    for (int i = 0; i < kSide; ++i) {
-      for (const double value : evaluate_filter(columns[0][i], columns[1][i], columns[2][i])) {
-        *out++ = static_cast<float>(value);
-      }
-    }
-  }
-  return result;
-}
+using winograd::kOutputs;
+using winograd::kPoints;
+using winograd::kSide;
+using winograd::kTaps;
 
 template <typename Element>
 Exprs six(const Element& element) {
@@ -89,6 +36,8 @@ struct Plan {
   Dims grid;  // [n, patches down, patches across]
   Tiling tiling;
   RowTiles tiles;  // A row of the products is a patch.
+  // Whether the filters are stored evaluated along one axis only, which takes half the memory.
+  bool halved;
 };
 
 class WinogradTask {
@@ -119,7 +68,11 @@ class WinogradTask {
                        [&](const Exprs& patch, Expr row) { evaluate(patch, row); });
         evaluated_block.set(item[0]);
       });
-      multiply(first_tile, end_tile, item[1]);
+      if (plan_.halved) {
+        multiply_by_halved({first_tile, end_tile}, item[1]);
+      } else {
+        multiply_by_evaluated({first_tile, end_tile}, item[1]);
+      }
       for_each_patch(first_tile, end_tile, [&](const Exprs& patch, Expr row) {
         const Expr column = item[1] * width_;
         vector_loop(0, min(plan_.filters - column, width_), lanes_, plan_.filters % lanes_ == 0,
@@ -133,6 +86,11 @@ class WinogradTask {
 
  private:
   static constexpr std::int64_t kLine = kCacheLine / sizeof(float);
+
+  struct Tiles {
+    Expr first;
+    Expr end;
+  };
 
   void for_each_patch(Expr first_tile, Expr end_tile,
                       const std::function<void(const Exprs&, Expr row)>& body) {
@@ -167,14 +125,14 @@ class WinogradTask {
         0, plan_.channels, lanes_, plan_.channels % lanes_ == 0,
         [&](Expr channel, const Lanes& active) {
           loop(kSide, [&](Expr j) {
-            const Exprs values = evaluate_patch(six([&](int i) {
+            const Exprs values = winograd::evaluate_inputs(six([&](int i) {
               return (pixels.pointer(i * kSide + j, DType::kFloat32) + channel).load(active);
             }));
             for (int i = 0; i < kSide; ++i) halfway(i, j).store(values[i], {lanes_});
           });
           loop(kSide, [&](Expr i) {
             const Exprs values =
-                evaluate_patch(six([&](int j) { return halfway(i, j).load({lanes_}); }));
+                winograd::evaluate_inputs(six([&](int j) { return halfway(i, j).load({lanes_}); }));
             for (int j = 0; j < kSide; ++j) {
               (patches_ + ((i * kSide + j) * patch_stride_ + row * row_stride_ + channel))
                   .store(values[j], {lanes_});
@@ -183,33 +141,86 @@ class WinogradTask {
         });
   }
 
-  void multiply(Expr first_tile, Expr end_tile, Expr panel) {
-    const std::int64_t channels = plan_.channels;
-    const Packing packing{.shape = {kPoints, channels, plan_.filters},
-                          .strides = {1, kPoints, kPoints * channels},
+  // The panel's part of the weights, which `transform` gives `values` for each filter and channel.
+  Ptr weights_of(Expr panel, Tensor (*transform)(const Tensor&), std::int64_t values) {
+    const Packing packing{.shape = {values, plan_.channels, plan_.filters},
+                          .strides = {1, values, values * plan_.channels},
                           .width = width_,
-                          .transform = evaluate_filters};
-    const Ptr weights = task_.input(plan_.anchor.weights.buffer, packing);
-    const RowTiles& tiles = plan_.tiles;
+                          .transform = transform};
+    return task_.input(plan_.anchor.weights.buffer, packing) +
+           panel * (values * plan_.channels * width_);
+  }
+
+  void multiply_by_evaluated(const Tiles& block, Expr panel) {
+    const Ptr weights = weights_of(panel, winograd::evaluate_filters, kPoints);
     loop(kPoints, [&](Expr point) {
-      const PanelSlice slice(plan_.tiling,
-                             weights + (panel * kPoints + point) * (channels * width_), channels,
-                             end_tile - first_tile);
-      loop(first_tile, end_tile, 1, [&](Expr tile) {
-        const Expr row = tiles.first_row(task_, tile) - tiles.first_row(task_, first_tile);
-        const Ptr left = patches_ + (point * patch_stride_ + row * row_stride_);
-        tiles.for_height(tiles.rows(task_, tile), [&](int height) {
-          RegisterTile registers(slice, height);
-          registers.multiply([&](int r) { return left + r * row_stride_; }, channels, 1);
-          registers.store(sums_ + (point * sums_stride_ + row * width_));
+      const Ptr right = weights + point * (plan_.channels * width_);
+      const PanelSlice stream(plan_.tiling, right, plan_.channels, block.end - block.first);
+      multiply(block, point, 0, plan_.channels, right, stream);
+    });
+  }
+
+  void multiply_by_halved(const Tiles& block, Expr panel) {
+    // Few enough channels that their taps and a pair of points share the level 1 cache.
+    const std::int64_t slice = std::min(64, 2048 / width_);
+    const std::int64_t tap_size = plan_.channels * width_;
+    const Ptr weights = weights_of(panel, winograd::evaluate_filter_columns, kSide * kTaps);
+    const Ptr evaluated = stack_array(DType::kFloat32, 2 * slice * width_);
+    loop(kSide, [&](Expr i) {
+      const Ptr taps = weights + i * (kTaps * tap_size);
+      const PanelSlice stream(plan_.tiling, taps, kTaps * plan_.channels,
+                              (block.end - block.first) * (kSide / kTaps));
+      // The first and the last point, at which the value is a tap.
+      loop(2, [&](Expr last) {
+        multiply(block, i * kSide + last * (kSide - 1), 0, plan_.channels,
+                 taps + last * ((kTaps - 1) * tap_size), stream);
+      });
+      loop(0, plan_.channels, slice, [&](Expr first) {
+        const Expr depth = plan_.channels % slice == 0 ? slice : min(plan_.channels - first, slice);
+        loop(2, [&](Expr pair) {
+          evaluate_pair(taps + first * width_, depth, pair,
+                        {evaluated, evaluated + slice * width_});
+          loop(2, [&](Expr j) {
+            multiply(block, i * kSide + 1 + 2 * pair + j, first, depth,
+                     evaluated + j * (slice * width_), stream);
+          });
         });
+      });
+    });
+  }
+
+  void evaluate_pair(Ptr taps, Expr depth, Expr pair, const std::array<Ptr, 2>& to) const {
+    loop(0, depth * width_, width_, [&](Expr row) {
+      for (int column = 0; column < width_; column += lanes_) {
+        const auto tap = [&](int index) {
+          return (taps + row + (index * plan_.channels * width_ + column)).load({lanes_});
+        };
+        const auto values = winograd::evaluate_taps({tap(0), tap(1), tap(2)}, pair);
+        for (const int j : {0, 1}) (to.at(j) + row + column).store(values.at(j), {lanes_});
+      }
+    });
+  }
+
+  // Sums over `depth` channels from `first`. Meanwhile, what follows `stream` is fetched.
+  void multiply(const Tiles& block, Expr point, Expr first, Expr depth, Ptr right,
+                const PanelSlice& stream) {
+    const RowTiles& tiles = plan_.tiles;
+    loop(block.first, block.end, 1, [&](Expr tile) {
+      const Expr row = tiles.first_row(task_, tile) - tiles.first_row(task_, block.first);
+      const Ptr left = patches_ + (point * patch_stride_ + row * row_stride_ + first);
+      const Ptr sums = sums_ + (point * sums_stride_ + row * width_);
+      tiles.for_height(tiles.rows(task_, tile), [&](int height) {
+        RegisterTile registers(stream, height);
+        registers.read_from(right);
+        registers.multiply([&](int r) { return left + r * row_stride_; }, depth, 1);
+        when(first > 0, [&] { registers.add_to(sums); }, [&] { registers.store(sums); });
       });
     });
   }
 
   void finish_patch(const Exprs& patch, Ptr sums, Expr column, const Lanes& active) {
     loop(kSide, [&](Expr j) {
-      const Exprs values = interpolate(
+      const Exprs values = winograd::interpolate(
           six([&](int i) { return (sums + (i * kSide + j) * sums_stride_).load({lanes_}); }));
       for (int i = 0; i < kOutputs; ++i) halfway(i, j).store(values[i], {lanes_});
     });
@@ -218,7 +229,8 @@ class WinogradTask {
     const Expr top = patch[1] * kOutputs;
     const Expr left = patch[2] * kOutputs;
     loop(min(height - top, kOutputs), [&](Expr i) {
-      const Exprs values = interpolate(six([&](int j) { return halfway(i, j).load({lanes_}); }));
+      const Exprs values =
+          winograd::interpolate(six([&](int j) { return halfway(i, j).load({lanes_}); }));
       // Zero for as long as every value is finite.
       poison_.set(poison_.get() + ((values[0] + values[1]) + (values[2] + values[3])) * 0);
       const Expr pixel = (patch[0] * height + top + i) * width + left;
@@ -245,10 +257,10 @@ class WinogradTask {
 };
 
 bool suits(const graph::Stage& stage, const graph::ConvAnchor& anchor) {
-  // With fewer, the transforms cost what the products save. With more, the weights, which grow
-  // fourfold, take longer to fetch than to use.
+  // With fewer, the transforms cost what the products save. With more, the weights, which at
+  // least double, take longer to fetch than to use.
   constexpr std::int64_t kFewestChannels = 32;
-  constexpr std::int64_t kMostPairs = 256 * 256;
+  constexpr std::int64_t kMostPairs = 512 * 512;
   const graph::Window& window = anchor.patches.window;
   const std::int64_t channels = anchor.patches.shape.back().offset();
   const std::int64_t filters = stage.shape[2].offset();
@@ -288,22 +300,26 @@ Expr try_winograd(StageContext& context, const graph::ConvAnchor& anchor) {
                      ceil_div(output[1], kOutputs)};
   Tiling tiling =
       choose_tiling(context, DType::kFloat32, product(grid), channels * kPoints, 1, filters, true);
-  tiling.block_tiles = 3;  // The patches are stored 36 times over.
-  const Plan plan{stage, anchor, channels.offset(),      filters.offset(),
-                  grid,  tiling, {product(grid), tiling}};
+  // Wider vectors get through the weights sooner, and so wait for them at a smaller size.
+  constexpr std::int64_t kPairsTimesLanes = 128 * 128 * 16;
+  const bool halved = (channels * filters).offset() * tiling.lanes >= kPairsTimesLanes;
+  // The patches are stored 36 times over, so a block is tall only to pay for evaluating filters.
+  tiling.block_tiles = halved ? 9 : 3;
+  const Plan plan{stage, anchor, channels.offset(),       filters.offset(),
+                  grid,  tiling, {product(grid), tiling}, halved};
   const Dims items = {plan.tiles.blocks(), ceil_div(filters, tiling.width())};
 
   const Var done(convert(0, DType::kBool));
   when(context.evaluate(applies) != 0, [&] {
     // Few ranges, because each evaluates the patches of its first block anew.
-    constexpr int kRangesPerWorker = 2;
+    const int ranges_per_worker = halved ? 1 : 2;
     done.set(~context.flag_raised_by([&] {
       context.parallel_for(
           product(items),
           [&](Task& task, Expr begin, Expr end) {
             WinogradTask(task, plan).run(items, begin, end);
           },
-          kRangesPerWorker);
+          ranges_per_worker);
     }));
   });
   return done.get();
