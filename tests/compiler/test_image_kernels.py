@@ -102,6 +102,32 @@ def test_depthwise_rows_of_a_known_width(runner, width):
     check(runner(source), source, {"n": 2, "h": 1}, {"n": 1, "h": 6})
 
 
+@pytest.mark.parametrize("image", ["h, w", "5, 19"])
+@pytest.mark.parametrize("group", [2, 4, 8, 16])
+def test_narrow_groups(runner, group, image):
+    source = model(
+        f"""(float[n, {5 * group}, {image}] x) => (float[?] y) {{
+            c = Conv<group = 5, pads = [1, 1, 1, 1]>(x, u, bias) s = Add(c, x)
+            y = Conv<group = 5, pads = [0, 2, 1, 0], strides = [1, 2]>(s, v)
+        }}""",
+        u=(5 * group, group, 3, 3),
+        v=(5 * group, group, 2, 3),
+        bias=(5 * group,),
+    )
+    check(runner(source), source, {"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 4, "w": 23})
+
+
+def test_an_infinity_stays_in_its_group(runner):
+    source = model(
+        "(float[1, 16, 3] x) => (float[?] y) { y = Conv<group = 4>(x, w) }",
+        w=np.random.default_rng(0).uniform(1, 2, (16, 4, 3)).astype(np.float32),
+    )
+    x = np.zeros((1, 16, 3), np.float32)
+    x[0, 5, 1] = np.inf
+    y = runner(source)({"x": x})["y"]
+    np.testing.assert_array_equal(y.ravel(), np.repeat([0, np.inf, 0, 0], 4))
+
+
 @pytest.mark.parametrize(("channels", "filters"), [(256, 256), (250, 271)])
 def test_winograd_with_many_channels(runner, channels, filters):
     source = model(

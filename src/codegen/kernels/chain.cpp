@@ -46,7 +46,9 @@ Tiling tiling_for_row(const StageContext& context, const Dim& pixels, std::int64
     const double filled = columns / (std::ceil(columns / width) * width);
     // Two multipliers with a latency of four cycles need eight sums to stay busy.
     const double busy = std::min(rows * vectors / 8, 1.0);
-    const double rate = filled * busy / (1 + 0.2 / vectors + 0.6 / rows);
+    // With 512-bit vectors, a cycle may have room for two products but only one load.
+    const double fed = lanes < 16 ? 1 : std::min(0.5 * rows * vectors / (rows + vectors), 1.0);
+    const double rate = filled * busy * fed / (1 + 0.2 / vectors + 0.6 / rows);
     if (rate <= best_rate) continue;
     best_rate = rate;
     best.rows = most;

@@ -2,6 +2,7 @@
 // points at the channels under each tap of each pixel, or at zeros where that is padding.
 #include <algorithm>
 
+#include "codegen/kernels/channelwise.h"
 #include "codegen/kernels/gemm.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
@@ -144,6 +145,7 @@ void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
 }  // namespace
 
 void emit_stage(StageContext& context, const graph::ConvAnchor& anchor) {
+  if (emit_if_groups_are_narrow(context, anchor)) return;
   when(~try_winograd(context, anchor), [&] { emit_direct(context, anchor); });
 }
 

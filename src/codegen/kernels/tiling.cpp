@@ -25,8 +25,10 @@ double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim
   const double width = vectors * lanes;
   const double filled = columns / (std::ceil(columns / width) * width);
   const double loads_per_product = static_cast<double>(rows + vectors) / (rows * vectors);
+  // With 512-bit vectors, a cycle may have room for two products but only one load.
+  const double fed = lanes < 16 ? 1 : std::min(0.5 / loads_per_product, 1.0);
   // Wider panels take more of the cache's bandwidth for each product.
-  return busy * filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
+  return busy * fed * filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
 }
 
 }  // namespace
