@@ -13,6 +13,7 @@ from programs import CHECKOUT, call
 
 X86_FLAGS = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl"}
 TARGETS = [*X86_FLAGS, "linux-arm64"]
+X86_FLAGS["x86-64-v4-vnni"] = "avx512_vnni"  # It differs only in integer products.
 
 
 def runs_natively(target):

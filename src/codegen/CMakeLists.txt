@@ -7,9 +7,10 @@ ingot_library(codegen USES graph SOURCES
   kernels/attention.cpp kernels/attention_by_rows.cpp kernels/attention_head.cpp
   kernels/attention_in_tiles.cpp shuffle.cpp
   control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp kernel_set.cpp
-  lang_arithmetic.cpp lang_control.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp target.cpp
-  vector_math.cpp weights.cpp
+  lang_arithmetic.cpp lang_control.cpp lang_dot.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp
+  target.cpp vector_math.cpp weights.cpp
   kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp kernels/loops.cpp
+  kernels/left_rows.cpp kernels/panels.cpp
   kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp kernels/reduce.cpp
   kernels/random.cpp kernels/register_tile.cpp kernels/rows.cpp kernels/sort.cpp
   kernels/tiling.cpp kernels/trees.cpp kernels/winograd.cpp kernels/winograd_points.cpp

@@ -33,7 +33,7 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const InstructionSet& instructi
   llvm::TargetOptions options;
   options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the listing.
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      instructions.triple, instructions.cpu, "", options, llvm::Reloc::PIC_));
+      instructions.triple, instructions.cpu, instructions.extensions, options, llvm::Reloc::PIC_));
 }
 
 // The kernels are already vectorised and unrolled as they should be; this only tidies them.

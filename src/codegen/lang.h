@@ -75,6 +75,11 @@ inline Expr min(Expr a, Expr b) { return select(a < b, a, b); }
 inline Expr max(Expr a, Expr b) { return select(a > b, a, b); }
 /// a * b + c, rounded once where the target can.
 Expr multiply_add(Expr a, Expr b, Expr c);
+/// `sums` plus the dot products of the two int16 in the scalar `a` and in each lane of `b`. All
+/// are int32, and the vectors are whole registers.
+Expr add_dot_of_pairs(Expr a, Expr b, Expr sums);
+/// Likewise of the four uint8 in `a` and int8 in `b`. See Geometry::dot_product_terms.
+Expr add_dot_of_quads(Expr a, Expr b, Expr sums);
 Expr sqrt(Expr x);
 Expr abs(Expr x);
 Expr copy_sign(Expr magnitude, Expr sign);

@@ -9,7 +9,8 @@ struct InstructionSet {
   std::string_view architecture;  ///< As an .ingot file names it.
   std::string_view triple;
   std::string_view cpu;
-  std::string_view features;  ///< What the runtime must find, with commas between.
+  std::string_view features;    ///< What the runtime must find, with commas between.
+  std::string_view extensions;  ///< Those that `cpu` does not imply, as LLVM names them.
 };
 
 /// All that kernels know of a processor.
@@ -18,6 +19,8 @@ struct Geometry {
   int vector_registers;
   bool fused_multiply_add;
   int level2_bytes;  ///< The least that is usual for one core.
+  /// How many products of narrow integers one instruction adds to a lane: 4 of bytes, 2 of int16.
+  int dot_product_terms;
 };
 
 struct Target {

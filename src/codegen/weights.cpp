@@ -18,10 +18,16 @@ std::int64_t panels_of(const Packing& packing) {
   return (packing.shape.back() + packing.width - 1) / packing.width;
 }
 
+std::int64_t panel_size(const Packing& packing) {
+  const auto rows = std::span(packing.shape).first(packing.shape.size() - 1);
+  const std::int64_t depth = count_of(rows.subspan(packing.batch_rank));
+  return (depth + packing.group - 1) / packing.group * packing.group * packing.width;
+}
+
 std::int64_t stored_size(const Tensor& tensor, const std::optional<Packing>& packing) {
   if (!packing) return static_cast<std::int64_t>(tensor.byte_size());
-  const std::int64_t rows = count_of(std::span(packing->shape).first(packing->shape.size() - 1));
-  return rows * panels_of(*packing) * packing->width *
+  const std::int64_t batches = count_of(std::span(packing->shape).first(packing->batch_rank));
+  return batches * panels_of(*packing) * panel_size(*packing) *
          static_cast<std::int64_t>(size_of(tensor.dtype()));
 }
 
@@ -40,11 +46,12 @@ void write_packed(const Tensor& tensor, const Packing& packing, std::ostream& ou
     const std::int64_t start = batch.next();
     for (std::int64_t first = 0; first < columns; first += packing.width) {
       auto [depth, row] = axes(packing.batch_rank, packing.shape.size() - 1, start + first * step);
-      std::vector<char> panel(depth * packing.width * size);
+      std::vector<char> panel(panel_size(packing) * size);
       for (std::int64_t k = 0; k < depth; ++k) {
         const std::int64_t source = row.next();
+        const std::int64_t place = (k - k % packing.group) * packing.width + k % packing.group;
         for (std::int64_t j = 0; j < std::min(packing.width, columns - first); ++j) {
-          std::memcpy(&panel[(k * packing.width + j) * size],
+          std::memcpy(&panel[(place + j * packing.group) * size],
                       tensor.data() + (source + j * step) * size, size);
         }
       }

@@ -11,14 +11,15 @@
 namespace ingot::codegen {
 
 /// Rearranges a constant for a kernel. Its elements, seen as `shape` through `offset` and
-/// `strides`, are [batch..., depth..., n]. They are stored as [batch..., panel, depth..., width],
-/// with zeros after the last column.
+/// `strides`, are [batch..., depth..., n]. They are stored as
+/// [batch..., panel, depth / group, width, group], with zeros after the last row and column.
 struct Packing {
   Shape shape;
   Shape strides;
   std::int64_t offset = 0;
   std::size_t batch_rank = 0;
   std::int64_t width = 1;
+  std::int64_t group = 1;
   /// If given, the above describes what this makes of the constant.
   Tensor (*transform)(const Tensor&) = nullptr;
 

@@ -12,6 +12,7 @@ namespace ingot {
 namespace {
 
 constexpr auto kSwitches = std::to_array<Switch>({
+    {"move_scales", &Switches::move_scales},
     {"fold_constants", &Switches::fold_constants},
     {"reduce_strength", &Switches::reduce_strength},
     {"raise_composites", &Switches::raise_composites},

@@ -9,6 +9,7 @@ namespace ingot {
 
 /// CompileOptions::options, understood. docs/command.md says what each does.
 struct Switches {
+  bool move_scales = true;
   bool fold_constants = true;
   bool reduce_strength = true;
   bool raise_composites = true;

@@ -3,6 +3,6 @@ ingot_library(passes USES graph SOURCES
   fuse_attention.cpp hoist_slices.cpp raise_gelu.cpp
   decompose.cpp fold_constants.cpp form_kernels.cpp fuse_epilogues.cpp kernel_writer.cpp
   lower_maps.cpp lower_orderings.cpp lower_products.cpp lower_reductions.cpp lower_trees.cpp
-  merge_axes.cpp narrow_weights.cpp narrowed_sizes.cpp pipeline.cpp
+  merge_axes.cpp move_scales.cpp move_zero_points.cpp skip_codes.cpp narrow_weights.cpp narrowed_sizes.cpp pipeline.cpp
   plan_memory.cpp raise_composites.cpp raise_softmax.cpp reduce_strength.cpp remove_dead_code.cpp
   regular_gather.cpp row_independence.cpp)

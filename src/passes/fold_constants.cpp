@@ -130,10 +130,6 @@ class Folder {
 
 }  // namespace
 
-void fold_constants(Module& module) {
-  move_scales_after_products(module);
-  remove_dead_code(module);
-  Folder(module.main).visit(module.main);
-}
+void fold_constants(Module& module) { Folder(module.main).visit(module.main); }
 
 }  // namespace ingot::passes

@@ -24,24 +24,26 @@ std::vector<int> channels_last(std::size_t rank) {
 
 Dims spatial_of(const Type& type) { return {type.shape.begin() + 2, type.shape.end()}; }
 
-// Bytes are multiplied as floats, which is several times as fast; see Gemm::dtype.
-Lazy left_operand(const Lowering& at) {
-  const Lazy& x = at.inputs[0];
-  if (!multiplies_bytes(at.node)) return x;
-  const Term cast{.kind = Term::Kind::kApply, .dtype = DType::kFloat32, .fn = Fn::kCast};
-  return {x.shape, Body::combine(cast, {x.body}), x.sources};
+// `x` before its last step, if that is a cast which a product's kernel can do as it reads.
+Lazy unwidened(Lazy x) {
+  std::vector<Term>& terms = x.body.terms;
+  if (terms.back().kind == Term::Kind::kApply && terms.back().fn == Fn::kCast &&
+      terms.back().arguments.front() + 2 == terms.size() &&
+      widens_weights(terms[terms.size() - 2].dtype, terms.back().dtype)) {
+    terms.pop_back();
+  }
+  return x;
 }
 
-// In memory, and without a last cast that the kernel can do as it reads.
-Lazy right_operand(const Lowering& at) {
-  const Lazy& x = at.inputs[1];
-  const Term& first = x.body.terms.front();
-  const Term& last = x.body.terms.back();
-  const bool widens = x.body.terms.size() == 2 && first.kind == Term::Kind::kLoad &&
-                      last.kind == Term::Kind::kApply && last.fn == Fn::kCast &&
-                      widens_weights(first.dtype, last.dtype);
-  return widens ? Lazy{x.shape, Body::load(first.operand), x.sources} : at.out.in_memory(x);
+// It stays narrow only if both operands suit the dot-product instructions.
+Lazy left_operand(const Lowering& at) {
+  const bool shorts = std::ranges::all_of(at.inputs, [](const Lazy& x) {
+    return x.body.dtype() == DType::kInt32 && fits_int16(unwidened(x).body.dtype());
+  });
+  return shorts ? unwidened(at.inputs[0]) : at.inputs[0];
 }
+
+Lazy right_operand(const Lowering& at) { return at.out.in_memory(unwidened(at.inputs[1])); }
 
 // Writes the zeros around `x` into memory, and takes the padding out of `window`.
 Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims& output) {
@@ -88,7 +90,7 @@ Lazy lower_op(const Conv& op, const Lowering& at) {
   const Dims& shape = at.type().shape;
   const Dim channels = at.inputs[1].shape[1];
   const Dim filters = floor_div(shape[1], op.groups);
-  const bool depthwise = channels == 1 && filters == 1;
+  const bool depthwise = is_depthwise(at.node);
   const Lazy stored = depthwise ? at.out.in_memory(at.inputs[1]) : right_operand(at);
   Operand weights = *stored.body.as_operand();
   const Dims by_axis = weights.access.strides;

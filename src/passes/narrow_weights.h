@@ -11,15 +11,23 @@ namespace ingot::passes {
 /// Whether a product's kernel takes `stored` in place of its cast to `used`.
 bool widens_weights(DType stored, DType used);
 
-/// Turns `a @ (cast(b) * scale)` into `(a @ cast(b)) * scale`, where a column has one constant
-/// scale. NaN and infinity spread as before, but a sum can now overflow that its scale would have
-/// shrunk.
-void move_scales_after_products(graph::Module& module);
+/// Whether the dot-product instructions can take numbers of `dtype`.
+inline bool fits_int16(DType dtype) {
+  return dtype == DType::kUInt8 || dtype == DType::kInt8 || dtype == DType::kInt16;
+}
+
+/// Whether `value` is the result of `fn`.
+bool applies(graph::Fn fn, const graph::Value* value);
+
+/// Whether `value` is a view or a reshape.
+bool rearranges(const graph::Value* value);
+
+/// The narrow integers that `value` is the cast of, or null.
+graph::Value* before_widening(const graph::Value* value);
+
+bool is_depthwise(const graph::Node& conv);
 
 /// The casts that a product's kernel will take over.
 std::unordered_set<const graph::Node*> casts_of_weights(const graph::Graph& main);
-
-/// Whether `product` is of int32 operands that are sure to lie in [-255, 255].
-bool multiplies_bytes(const graph::Node& product);
 
 }  // namespace ingot::passes

@@ -22,6 +22,12 @@ void lower(graph::Module& module, const Switches& switches, const Observer& obse
 
 /// Removes the nodes that no result needs.
 void remove_dead_code(graph::Module& module);
+/// Multiplies quantised tensors as they are stored, and scales the product instead.
+void move_scales(graph::Module& module);
+/// Multiplies unsigned bytes by constant weights, and takes their zero point off the sums.
+void move_zero_points(graph::Module& module);
+/// Only rounds what is quantised just to be dequantised again.
+void skip_codes(graph::Module& module);
 /// Computes what depends on constants alone, unless that would make the weights larger. Compressed
 /// weights are unpacked all the same, except those that a product's kernel widens as it reads.
 void fold_constants(graph::Module& module);

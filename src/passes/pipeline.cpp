@@ -27,6 +27,10 @@ void simplify(graph::Module& module, const Switches& switches, const Observer& o
   run(module,
       {
           {"remove-dead-code", remove_dead_code},
+          // Before folding, which would turn the weights into floats.
+          {"move-scales", move_scales, switches.move_scales},
+          {"move-zero-points", move_zero_points, switches.move_scales},
+          {"skip-codes", skip_codes, switches.move_scales},
           {"fold-constants", fold_constants, switches.fold_constants},
           // Before raising, which then sees one spelling of a square.
           {"reduce-strength", reduce_strength, switches.reduce_strength},

@@ -7,7 +7,9 @@ namespace ingot::runtime {
 const char* host_architecture() { return "x86-64"; }
 
 const char* host_target() {
-  if (__builtin_cpu_supports("x86-64-v4")) return "x86-64-v4";
+  if (__builtin_cpu_supports("x86-64-v4")) {
+    return __builtin_cpu_supports("avx512vnni") ? "x86-64-v4-vnni" : "x86-64-v4";
+  }
   if (__builtin_cpu_supports("x86-64-v3")) return "x86-64-v3";
   if (__builtin_cpu_supports("x86-64-v2")) return "x86-64-v2";
   return "x86-64";
@@ -43,6 +45,7 @@ bool host_has_feature(std::string_view name) {
       INGOT_FEATURE("avx512cd"),
       INGOT_FEATURE("avx512dq"),
       INGOT_FEATURE("avx512vl"),
+      INGOT_FEATURE("avx512vnni"),
   };
 #undef INGOT_FEATURE
   for (const Feature& feature : features) {

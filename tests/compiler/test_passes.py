@@ -15,8 +15,8 @@ LAYER = """(float[n, 24] x) => (float[n, 24] y) {
 }"""
 
 
-SWITCHES = """fold_constants reduce_strength raise_composites fuse fuse_epilogues merge_axes
-    chain_convolutions winograd arena"""
+SWITCHES = """move_scales fold_constants reduce_strength raise_composites fuse fuse_epilogues
+    merge_axes chain_convolutions winograd arena"""
 
 
 def layer():
@@ -45,7 +45,8 @@ def test_fusion_can_be_switched_off():
 def test_each_optimisation_can_be_switched_off():
     source = model(
         """(float[n, 32, 11, 11] x) => (float[?] y) {
-            e = Exp(bias) c = Conv(x, w) s = Add(c, e)
+            codes = QuantizeLinear(x, two) coarse = DequantizeLinear(codes, two)
+            e = Exp(bias) c = Conv(coarse, w) s = Add(c, e)
             square = Pow(s, two) variance = ReduceMean(square, axes)
             biased = Add(variance, two) spread = Sqrt(biased) d = Div(s, spread) t = Tanh(d)
             p = Conv(t, pointwise) r = Relu(p) y = MaxPool<kernel_shape = [2, 2]>(r)

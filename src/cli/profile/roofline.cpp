@@ -123,7 +123,7 @@ Roofline measure(int threads) {
 
 Roofline measure_roofline(std::string_view target, int threads) {
 #if defined(__x86_64__)
-  if (target == "x86-64-v4") return measure<Avx512>(threads);
+  if (target.starts_with("x86-64-v4")) return measure<Avx512>(threads);
   if (target == "x86-64-v3") return measure<Avx2>(threads);
 #endif
   if (target == "x86-64-v2" || target == "x86-64" || target == "linux-arm64") {

@@ -25,9 +25,6 @@ struct Runs {
   Dims taps;
   std::int64_t channels;  // Of a group.
   std::int64_t length;
-  std::int64_t parts = 1;  // Of a run, between which the depth can be sliced.
-
-  [[nodiscard]] std::int64_t part_length() const { return length / parts; }
 };
 
 Runs runs_of(const Patches& patches, std::int64_t groups) {
@@ -83,14 +80,13 @@ class PatchRows : public LeftRows {
     });
   }
 
-  void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) override {
-    loop(begin, end, 1, [&](Expr part) {
-      const Expr entry = part / runs_.parts * block_rows_ + (first - first_row_.get());
-      const Expr start = part % runs_.parts * runs_.part_length();
+  void feed(Expr first, Expr begin, Expr end, const Reader& read) override {
+    loop(begin, end, 1, [&](Expr tap) {
+      const Expr entry = tap * block_rows_ + (first - first_row_.get());
       const auto row = [&](int index) {
-        return table_.pointer(entry + index, patches_.x.buffer->dtype) + start;
+        return table_.pointer(entry + index, patches_.x.buffer->dtype);
       };
-      tile.multiply(row, runs_.part_length(), 1);
+      read(row, runs_.length, 1);
     });
   }
 
@@ -113,10 +109,7 @@ bool is_pointwise(const Patches& patches) {
 void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
   const Patches& patches = anchor.patches;
   const Dims& shape = context.stage().shape;
-  Runs runs = runs_of(patches, shape[1].offset());
-  if (sums_bytes_as_floats(context.stage(), patches.x.buffer->dtype)) {
-    while (runs.part_length() > kExactDepth || runs.length % runs.parts != 0) ++runs.parts;
-  }
+  const Runs runs = runs_of(patches, shape[1].offset());
   Gemm gemm{
       .dtype = patches.x.buffer->dtype,
       .batch = {shape[1]},
@@ -134,7 +127,8 @@ void emit_direct(StageContext& context, const graph::ConvAnchor& anchor) {
       return matrix_rows(task, {patches.x.buffer, access});
     };
   } else {
-    gemm.unit = runs.part_length();
+    gemm.unit = runs.length;
+    gemm.dense_depth = runs.length > 1;
     gemm.left = [&](Task& task, std::int64_t block_rows) {
       return std::make_unique<PatchRows>(task, patches, runs, block_rows);
     };

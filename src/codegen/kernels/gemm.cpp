@@ -8,9 +8,12 @@
 #include "codegen/kernels/gemm.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/panels.h"
+#include "codegen/kernels/register_tile.h"
 #include "graph/fold.h"
 
 namespace ingot::codegen {
@@ -20,45 +23,53 @@ DType anchor_dtype(const graph::Stage& stage) {
   return std::ranges::find(stage.body.terms, graph::Term::Kind::kAnchor, &graph::Term::kind)->dtype;
 }
 
-class MatrixRows : public LeftRows {
- public:
-  MatrixRows(Task& task, graph::Operand matrix)
-      : task_(task), matrix_(std::move(matrix)), start_(task.input(matrix_.buffer)) {}
+// How many steps of the depth one instruction takes.
+int group_for(const StageContext& context, const Gemm& gemm) {
+  if (gemm.dtype == anchor_dtype(context.stage())) return 1;
+  const bool bytes = gemm.dtype == DType::kUInt8 && gemm.right.buffer->dtype == DType::kInt8;
+  return bytes && context.geometry().dot_product_terms == 4 ? 4 : 2;
+}
 
-  void begin_block(const Exprs& batch, Expr /*first*/, Expr /*end*/) override {
-    start_.set(task_.input(matrix_.buffer) + offset_of(task_, matrix_.access, batch));
-  }
-
-  void feed(Expr first, Expr begin, Expr end, RegisterTile& tile) override {
-    const Dims& strides = matrix_.access.strides;
-    const Expr row_stride = task_(strides[strides.size() - 2]);
-    const Ptr corner = start_.get() + (first * row_stride + begin * task_(strides.back()));
-    tile.multiply([&](int row) { return corner + row * row_stride; }, end - begin,
-                  task_(strides.back()));
-  }
-
- private:
-  Task& task_;
-  graph::Operand matrix_;
-  PtrVar start_;
+// The depth as tiles see it: `units` of `unit` rows of a panel each.
+struct Depth {
+  Dim units;
+  std::int64_t unit;
+  /// If not 0, the left operand's words are read where they lie, so many of its units at a time.
+  int joined_units = 0;
 };
+
+Depth depth_for(const Gemm& gemm, int group) {
+  const Dim elements = product(gemm.depth);
+  if (group == 1) return {floor_div(elements, gemm.unit), gemm.unit};
+  if (gemm.dense_depth && size_of(gemm.dtype) * group == sizeof(std::int32_t)) {
+    if (gemm.unit % group == 0) return {floor_div(elements, gemm.unit), gemm.unit / group, 1};
+    if (gemm.unit == 1 && divides(group, elements)) return {floor_div(elements, group), 1, group};
+  }
+  return {ceil_div(elements, group), 1};
+}
 
 class GemmTask {
  public:
   GemmTask(Task& task, const graph::Stage& stage, const Gemm& gemm, const Tiling& tiling,
-           const std::optional<Packing>& packing)
+           const Depth& depth, const std::optional<Packing>& packing)
       : task_(task),
         stage_(stage),
         gemm_(gemm),
         tiling_(tiling),
-        packing_(packing),
-        dtype_(anchor_dtype(stage)),
+        depth_(depth),
         tiles_(gemm.m, tiling),
-        units_(floor_div(product(gemm.depth), gemm.unit)),
-        sliced_(!always_at_most(units_, tiling.slice_units)),
-        left_(gemm.left(task, tiling.block_tiles * tiling.rows)),
-        sums_(sliced_ ? task.scratch(dtype_, tiling.block_tiles * tiling.rows * tiling.width())
-                      : stack_array(dtype_, std::int64_t{tiling.rows} * tiling.width())) {}
+        sliced_(!always_at_most(depth.units, tiling.slice_units)),
+        left_(gemm.left(task, tiling.block_rows())),
+        right_(task, gemm, tiling, packing, min(depth.units, tiling.slice_units) * depth.unit),
+        sums_(sliced_ ? task.scratch(tiling.dtype, tiling.block_rows() * tiling.width())
+                      : stack_array(tiling.dtype, std::int64_t{tiling.rows} * tiling.width())) {
+    if (depth.joined_units != 0) {
+      left_ = words_in_place(std::move(left_), tiling.group, depth.joined_units);
+    } else if (tiling.group > 1) {
+      const Dim length = product(gemm.depth);
+      left_ = rows_of_words(task, std::move(left_), tiling, length, floor_div(length, gemm.unit));
+    }
+  }
 
   void run(const Dims& items, Expr begin, Expr end) {
     const Var first_tile(0);
@@ -74,28 +85,28 @@ class GemmTask {
         left_->begin_block(batch, row_of(first_tile.get()), row_of(end_tile.get()));
         starting.set(0);
       });
-      multiply_block({batch, panel * tiling_.width(), first_tile.get(), end_tile.get()}, panel);
+      multiply_block({batch, panel, first_tile.get(), end_tile.get()});
     });
   }
 
  private:
   struct Block {
     Exprs batch;
-    Expr column;
+    Expr panel;
     Expr first_tile;
     Expr end_tile;
   };
 
   Expr row_of(Expr tile) { return tiles_.first_row(task_, tile); }
 
-  void multiply_block(const Block& block, Expr panel_index) {
-    const Expr units = task_(units_);
+  void multiply_block(const Block& block) {
+    const Expr units = task_(depth_.units);
     // An empty depth still takes one slice, which leaves the sums at zero.
     loop(0, sliced_ ? max(units, 1) : 1, tiling_.slice_units, [&](Expr begin) {
       const Expr end = sliced_ ? min(begin + tiling_.slice_units, units) : units;
-      const Ptr panel = packing_ ? widened(packed_slice(block, panel_index, begin), end - begin)
-                                 : pack_slice(block, begin, end);
-      const PanelSlice slice(tiling_, panel, (end - begin) * gemm_.unit,
+      const Ptr panel =
+          right_.slice(block.batch, block.panel, begin * depth_.unit, end * depth_.unit);
+      const PanelSlice slice(tiling_, panel, (end - begin) * depth_.unit,
                              block.end_tile - block.first_tile);
       loop(block.first_tile, block.end_tile, 1, [&](Expr tile) {
         const Expr row = row_of(tile);
@@ -105,7 +116,7 @@ class GemmTask {
         prefetch_tile(block, row);
         tiles_.for_height(rows, [&](int height) {
           RegisterTile registers(slice, height);
-          left_->feed(row, begin, end, registers);
+          left_->feed(row, begin, end, std::bind_front(&RegisterTile::multiply, &registers));
           when(begin > 0, [&] { registers.add_to(sums); }, [&] { registers.store(sums); });
         });
         when(sliced_ ? end == units : Expr(1), [&] { finish_tile(block, row, rows, sums); });
@@ -113,71 +124,15 @@ class GemmTask {
     });
   }
 
-  Ptr packed_slice(const Block& block, Expr panel_index, Expr begin) {
-    const Dim panel_size = product(gemm_.depth) * tiling_.width();
-    Expr matrix = 0;
-    for (std::size_t axis = 0; axis < block.batch.size(); ++axis) {
-      const std::int64_t extent = packing_->shape[axis];
-      if (extent != 1) matrix = matrix * extent + block.batch[axis];
-    }
-    const Expr panel = matrix * task_(ceil_div(gemm_.n, tiling_.width())) + panel_index;
-    return task_.input(gemm_.right.buffer, packing_) +
-           (panel * task_(panel_size) + begin * (gemm_.unit * tiling_.width()));
-  }
-
-  Ptr slice_scratch() {
-    return task_.scratch(gemm_.dtype,
-                         min(units_, tiling_.slice_units) * gemm_.unit * tiling_.width());
-  }
-
-  Ptr widened(Ptr slice, Expr units) {
-    if (slice.element() == gemm_.dtype) return slice;
-    constexpr int kBytesAhead = 2048;
-    const Ptr panel = slice_scratch();
-    const Lanes lanes{tiling_.lanes};
-    loop(0, units * (gemm_.unit * tiling_.width()), tiling_.width(), [&](Expr row) {
-      ((slice + row).as(DType::kUInt8) + kBytesAhead).prefetch_to_level2();
-      for (int j = 0; j < tiling_.width(); j += lanes.count) {
-        (panel + (row + j)).store(convert((slice + (row + j)).load(lanes), gemm_.dtype), lanes);
-      }
-    });
-    return panel;
-  }
-
-  Ptr pack_slice(const Block& block, Expr begin, Expr end) {
-    const graph::Access& access = gemm_.right.access;
-    const int lanes = tiling_.lanes;
-    const Ptr panel = slice_scratch();
-    const Expr columns = columns_in(block);
-    loop((end - begin) * gemm_.unit, [&](Expr k) {
-      const Exprs depth = unravel(task_, gemm_.depth, begin * gemm_.unit + k);
-      const Ptr to = panel + k * tiling_.width();
-      // Stale memory could hold subnormal numbers, which are slow to multiply.
-      when(columns < tiling_.width(), [&] { to.store(0, {tiling_.width()}); });
-      vector_loop(0, columns, lanes, divides(lanes, gemm_.n), [&](Expr j, const Lanes& active) {
-        const Exprs position = joined(joined(block.batch, depth), {block.column + j});
-        const Ptr from = task_.input(gemm_.right.buffer) + offset_of(task_, access, position);
-        const Expr stored = load_strided(task_, from, access.strides.back(), active);
-        (to + j).store(convert(stored, gemm_.dtype), {lanes});
-      });
-    });
-    return panel;
-  }
-
-  Expr columns_in(const Block& block) {
-    if (divides(tiling_.width(), gemm_.n)) return tiling_.width();
-    return min(task_(gemm_.n) - block.column, tiling_.width());
-  }
-
   [[nodiscard]] Exprs position(const Block& block, Expr row, Expr column) const {
-    Exprs result = joined(block.batch, {block.column + column});
+    Exprs result = joined(block.batch, {block.panel * tiling_.width() + column});
     result.insert(result.begin() + static_cast<std::ptrdiff_t>(gemm_.row_axis), row);
     return result;
   }
 
   // The rows of a tile lie too far apart for the processor to see them coming.
   void prefetch_tile(const Block& block, Expr row) {
-    const auto line = static_cast<int>(kCacheLine / size_of(dtype_));
+    const auto line = static_cast<int>(kCacheLine / size_of(tiling_.dtype));
     for (int r = 0; r < tiling_.rows; ++r) {
       for (int j = 0; j < tiling_.width(); j += line) {
         prefetch_finish(task_, stage_, position(block, row + r, j), gemm_.row_axis);
@@ -190,12 +145,16 @@ class GemmTask {
     loop(rows, [&](Expr r) {
       const auto finish_vector = [&](Expr j, const Lanes& active) {
         finish(task_, stage_, {position(block, row + r, j), active},
-               (sums + (r * tiling_.width() + j)).load({lanes}));
+               (sums + (r * tiling_.width() + j)).load({active.count}));
       };
       if (divides(tiling_.width(), gemm_.n)) {
-        for (int v = 0; v < tiling_.vectors; ++v) finish_vector(v * lanes, {lanes});
+        // As one long vector, whose registers' chains of operations then overlap.
+        const int span =
+            std::has_single_bit(static_cast<unsigned>(tiling_.vectors)) ? tiling_.width() : lanes;
+        for (int j = 0; j < tiling_.width(); j += span) finish_vector(j, {span});
       } else {
-        vector_loop(0, columns_in(block), lanes, divides(lanes, gemm_.n), finish_vector);
+        vector_loop(0, right_.columns_in(block.panel), lanes, divides(lanes, gemm_.n),
+                    finish_vector);
       }
     });
   }
@@ -204,24 +163,15 @@ class GemmTask {
   const graph::Stage& stage_;
   const Gemm& gemm_;
   const Tiling& tiling_;
-  const std::optional<Packing>& packing_;
-  DType dtype_;  // Of the sums in memory.
+  const Depth& depth_;
   RowTiles tiles_;
-  Dim units_;
   bool sliced_;
   std::unique_ptr<LeftRows> left_;
+  Panels right_;
   Ptr sums_;
 };
 
 }  // namespace
-
-bool sums_bytes_as_floats(const graph::Stage& stage, DType dtype) {
-  return anchor_dtype(stage) != dtype;
-}
-
-std::unique_ptr<LeftRows> matrix_rows(Task& task, graph::Operand matrix) {
-  return std::make_unique<MatrixRows>(task, std::move(matrix));
-}
 
 std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& shape,
                                    std::size_t batch_rank, std::int64_t width) {
@@ -239,18 +189,21 @@ std::optional<Packing> packing_for(const graph::Operand& operand, const Dims& sh
 void emit_gemm(StageContext& context, const Gemm& gemm) {
   const Dims right_shape = joined(joined(gemm.batch, gemm.depth), {gemm.n});
   auto packing = packing_for(gemm.right, right_shape, gemm.batch.size(), 1);
-  const bool ready = packing && gemm.right.buffer->dtype == gemm.dtype;
-  Tiling tiling =
-      choose_tiling(context, gemm.dtype, gemm.m, product(gemm.depth), gemm.unit, gemm.n, ready);
-  if (sums_bytes_as_floats(context.stage(), gemm.dtype)) {
-    tiling.slice_units = std::min(tiling.slice_units, kExactDepth / gemm.unit);
+  const int group = group_for(context, gemm);
+  const Depth depth = depth_for(gemm, group);
+  const DType dtype = anchor_dtype(context.stage());
+  const bool ready = packing && size_of(gemm.right.buffer->dtype) * group == size_of(dtype);
+  const Tiling tiling = choose_tiling(context, dtype, gemm.m, depth.units * depth.unit, depth.unit,
+                                      gemm.n, ready, group);
+  if (packing) {
+    packing->width = tiling.width();
+    packing->group = group;
   }
-  if (packing) packing->width = tiling.width();
 
   const Dims items =
       joined(gemm.batch, {RowTiles(gemm.m, tiling).blocks(), ceil_div(gemm.n, tiling.width())});
   context.parallel_for(product(items), [&](Task& task, Expr begin, Expr end) {
-    GemmTask(task, context.stage(), gemm, tiling, packing).run(items, begin, end);
+    GemmTask(task, context.stage(), gemm, tiling, depth, packing).run(items, begin, end);
   });
 }
 

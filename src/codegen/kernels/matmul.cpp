@@ -13,6 +13,7 @@ void emit_stage(StageContext& context, const graph::MatMulAnchor& anchor) {
       .depth = {anchor.depth},
       .right = anchor.b,
       .left = [&](Task& task, std::int64_t) { return matrix_rows(task, anchor.a); },
+      .dense_depth = anchor.a.access.strides.back() == 1,
       .row_axis = shape.size() - 2,
   };
   emit_gemm(context, gemm);

@@ -7,43 +7,74 @@
 namespace ingot::codegen {
 namespace {
 
-constexpr int kUnroll = 4;
+// LLVM regroups the separate additions of pairs if it sees several, and runs out of registers.
+int steps_per_turn(const Tiling& tiling) { return tiling.group == 2 ? 1 : 4; }
 
 std::int64_t bytes_per_turn(const Tiling& tiling) {
-  return kUnroll * tiling.width() * static_cast<std::int64_t>(size_of(tiling.dtype));
+  return static_cast<std::int64_t>(size_of(tiling.dtype)) * steps_per_turn(tiling) * tiling.width();
 }
 
-// Enough for a block of four tiles to touch every line. A shorter one is bound by memory anyway.
-std::int64_t prefetches_per_turn(const Tiling& tiling) {
-  const std::int64_t reach = std::min<std::int64_t>(tiling.block_tiles, 4) * kCacheLine;
-  return (bytes_per_turn(tiling) + reach - 1) / reach;
+// One core reads memory a third faster in several streams than in one.
+constexpr int kStreams = 8;
+
+Expr add_product(const Tiling& tiling, Expr left, Expr right, Expr sums) {
+  if (tiling.group == 4) return add_dot_of_quads(left, right, sums);
+  if (tiling.group == 2) return add_dot_of_pairs(left, right, sums);
+  return multiply_add(splat(left, tiling.lanes), right, sums);
 }
 
 }  // namespace
 
-PanelSlice::PanelSlice(const Tiling& how, Ptr first, Expr depth, Expr tiles)
-    : tiling(how),
-      start(first),
-      ahead((first + depth * how.width()).as(DType::kUInt8)),
-      ahead_step((bytes_per_turn(how) / prefetches_per_turn(how) + tiles - 1) / tiles) {}
+PanelSlice::PanelSlice(const Tiling& tiling, Ptr start, Expr depth, Expr tiles)
+    : tiling_(tiling),
+      start_(start),
+      tiles_(tiles),
+      stream_bytes_(depth * (bytes_per_turn(tiling) / steps_per_turn(tiling) / kStreams)),
+      stream_step_((bytes_per_turn(tiling) / kStreams + tiles - 1) / tiles),
+      ahead_((start + depth * tiling.width()).as(DType::kUInt8)) {}
+
+void PanelSlice::prefetch() const {
+  if (!tiling_.streams) return;
+  const Ptr ahead = ahead_.get();
+  const auto fetch = [&](int streams, int offset) {
+    for (int i = 0; i < kStreams; i += kStreams / streams) {
+      (ahead + offset + stream_bytes_ * i).prefetch_to_level2();
+    }
+  };
+  // Many tiles are bound by their instructions, so they take no more than touch every line.
+  const std::int64_t lines = bytes_per_turn(tiling_) / kCacheLine;
+  const std::function<void(int)> from = [&](int streams) {
+    const auto in_streams = [&] {
+      fetch(streams, 0);
+      ahead_.set(ahead + stream_step_ * (kStreams / streams));
+    };
+    if (streams < kStreams) {
+      return when((tiles_ * streams >= lines) & (tiles_ > 1), in_streams,
+                  [&] { from(2 * streams); });
+    }
+    in_streams();
+    if (lines > kStreams) when(tiles_ == 1, [&] { fetch(kStreams, kCacheLine); });
+  };
+  from(lines > kStreams ? 2 : 1);
+}
 
 RegisterTile::RegisterTile(const PanelSlice& slice, int height)
     : slice_(slice),
-      tiling_(slice.tiling),
+      tiling_(slice.tiling()),
       height_(height),
       sums_(accumulators(height * tiling_.vectors, graph::Scalar{tiling_.dtype}, tiling_.lanes)),
-      right_(slice.start) {}
+      right_(slice.start()) {}
 
 void RegisterTile::add_to(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
     const Ptr at = sums + i * tiling_.lanes;
-    at.store(convert(sums_[i].get(), at.element()) + at.load({tiling_.lanes}), {tiling_.lanes});
+    at.store(sums_[i].get() + at.load({tiling_.lanes}), {tiling_.lanes});
   }
 }
 
 void RegisterTile::store(Ptr sums) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    (sums + i * tiling_.lanes).store(convert(sums_[i].get(), sums.element()), {tiling_.lanes});
+    (sums + i * tiling_.lanes).store(sums_[i].get(), {tiling_.lanes});
   }
 }
 
@@ -61,22 +92,20 @@ void RegisterTile::multiply(const std::function<Ptr(int)>& row_start, Expr lengt
     }
     auto sum = sums_.begin();
     for (const Ptr& row : rows) {
-      const Expr element = splat((row + k * stride).load(), lanes);
+      const Expr element = (row + k * stride).load();
       for (const Expr& column : columns) {
-        sum->set(multiply_add(element, column, sum->get()));
+        sum->set(add_product(tiling_, element, column, sum->get()));
         ++sum;
       }
     }
   };
-  const Expr unrolled = length - (length & (kUnroll - 1));
-  loop(0, unrolled, kUnroll, [&](Expr k) {
-    for (int i = 0; i < kUnroll; ++i) step(k + i);
-    for (int i = 0; tiling_.streams && i < prefetches_per_turn(tiling_); ++i) {
-      slice_.ahead.get().prefetch_to_level2();
-      slice_.ahead.set(slice_.ahead.get() + slice_.ahead_step);
-    }
+  const int steps = steps_per_turn(tiling_);
+  const Expr unrolled = length - (length & (steps - 1));
+  loop(0, unrolled, steps, [&](Expr k) {
+    slice_.prefetch();
+    for (int i = 0; i < steps; ++i) step(k + i);
   });
-  loop(unrolled, length, 1, step);
+  if (steps > 1) loop(unrolled, length, 1, step);
   right_.set(right + length * tiling_.width());
 }
 

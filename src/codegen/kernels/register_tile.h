@@ -5,17 +5,24 @@
 
 namespace ingot::codegen {
 
-inline constexpr int kCacheLine = 64;
-
 /// `depth` rows of a packed panel, which `tiles` tiles will be multiplied by in turn. If the
 /// operand streams, each of them fetches its share of what follows the slice in memory.
-struct PanelSlice {
-  PanelSlice(const Tiling& how, Ptr first, Expr depth, Expr tiles);
+class PanelSlice {
+ public:
+  PanelSlice(const Tiling& tiling, Ptr start, Expr depth, Expr tiles);
 
-  const Tiling& tiling;
-  Ptr start;
-  PtrVar ahead;
-  Expr ahead_step;
+  [[nodiscard]] const Tiling& tiling() const { return tiling_; }
+  [[nodiscard]] Ptr start() const { return start_; }
+  /// Fetches the share of one turn of a tile's unrolled loop.
+  void prefetch() const;
+
+ private:
+  const Tiling& tiling_;
+  Ptr start_;
+  Expr tiles_;
+  Expr stream_bytes_;
+  Expr stream_step_;
+  PtrVar ahead_;
 };
 
 /// `height` rows of sums, each as wide as the panel. They start at zero.
@@ -23,7 +30,7 @@ class RegisterTile {
  public:
   RegisterTile(const PanelSlice& slice, int height);
 
-  // In memory, the sums are dense, and may be of another dtype.
+  // In memory, the sums are dense.
   void add_to(Ptr sums) const;
   void store(Ptr sums) const;
 

@@ -10,9 +10,12 @@ namespace {
 constexpr int kMaxRows = 8;
 constexpr int kMaxVectors = 4;
 
-int rows_that_fit(const Geometry& geometry, int vectors) {
+int rows_that_fit(const Geometry& geometry, int group, int vectors) {
   // Besides the sums: a row of the panel, a broadcast element, and a product if it is not fused.
-  const int others = vectors + (geometry.fused_multiply_add ? 1 : 2);
+  const bool fused = group == 1 ? geometry.fused_multiply_add : group == 4;
+  int others = vectors + (fused ? 1 : 2);
+  // Without an instruction for pairs, each half of both operands takes a register.
+  if (group == 2 && geometry.dot_product_terms == 1) others = 2 * (vectors + 2);
   return std::min(kMaxRows, (geometry.vector_registers - others) / vectors);
 }
 
@@ -34,12 +37,16 @@ double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim
 }  // namespace
 
 Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
-                     std::int64_t unit, const Dim& n, bool prepacked) {
+                     std::int64_t unit, const Dim& n, bool prepacked, int group) {
   const Geometry& geometry = context.geometry();
   const int lanes = context.lanes(dtype);
-  Tiling tiling{.dtype = dtype, .lanes = lanes, .rows = rows_that_fit(geometry, 1), .vectors = 1};
+  Tiling tiling{.dtype = dtype,
+                .lanes = lanes,
+                .rows = rows_that_fit(geometry, group, 1),
+                .vectors = 1,
+                .group = group};
   for (int vectors = 2; vectors <= kMaxVectors; ++vectors) {
-    const int rows = rows_that_fit(geometry, vectors);
+    const int rows = rows_that_fit(geometry, group, vectors);
     if (efficiency(rows, vectors, lanes, m, n) >
         efficiency(tiling.rows, tiling.vectors, lanes, m, n)) {
       tiling.rows = rows;

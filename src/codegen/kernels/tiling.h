@@ -8,8 +8,10 @@
 
 namespace ingot::codegen {
 
+inline constexpr int kCacheLine = 64;
+
 struct Tiling {
-  DType dtype;
+  DType dtype;  ///< Of the sums.
   int lanes;
   int rows;     ///< Of a tile, at most.
   int vectors;  ///< Across a tile.
@@ -17,13 +19,21 @@ struct Tiling {
   std::int64_t slice_units;
   /// Whether the right operand is too large to stay in cache, and is fetched a slice ahead.
   bool streams;
+  /// If more than 1, an element of either operand is an int32 word of so many narrow integers that
+  /// follow one another along the depth.
+  int group = 1;
 
   [[nodiscard]] int width() const { return lanes * vectors; }
+  [[nodiscard]] std::int64_t block_rows() const { return block_tiles * rows; }
+  [[nodiscard]] DType factor_dtype() const {
+    if (group == 1) return dtype;
+    return group == 2 ? DType::kInt16 : DType::kInt8;
+  }
 };
 
 /// For [m, depth] times [depth, n]. The depth can be sliced only between groups of `unit`.
 Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
-                     std::int64_t unit, const Dim& n, bool prepacked);
+                     std::int64_t unit, const Dim& n, bool prepacked, int group = 1);
 
 /// Rows dealt evenly into tiles, and tiles into blocks, so that none is too short to keep the
 /// multipliers busy.

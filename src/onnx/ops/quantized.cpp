@@ -17,6 +17,7 @@ bool is_always(const ZeroPoint& zero, double value) {
 std::optional<Expr> centered_in_place(Expr x, const ZeroPoint& zero) {
   if (is_always(zero, 0)) return x;
   if (x.dtype() == DType::kUInt8 && is_always(zero, 128)) return (x ^ 128).cast(DType::kInt8);
+  if (x.dtype() == DType::kInt8 && is_always(zero, -128)) return x.cast(DType::kUInt8) ^ 128;
   return {};
 }
 
@@ -27,6 +28,23 @@ std::pair<double, double> range_of(const ElementType& type) {
   }
   const int least = type.narrow->kind == NarrowType::Kind::kSigned ? -type.narrow->top_bit() : 0;
   return {least, least + type.narrow->mask()};
+}
+
+/// NaN becomes `least`.
+Expr saturated(Expr x, Expr least, Expr most) {
+  x = select(x > least, x, least);
+  return select(x < most, x, most);
+}
+
+/// Int32 whose low 16 bits are the codes. One addition both rounds and converts.
+Expr short_codes(Expr steps, const ZeroPoint& zero, const ElementType& type) {
+  constexpr double kRounder = 0x1.8p23;  // The floats around it are the whole numbers.
+  const auto [least, most] = range_of(type);
+  const Expr offset = zero ? zero->cast(steps.dtype()) : steps.like(0);
+  const auto spread = [&](Expr x) { return x.broadcast(steps.shape()); };
+  const Expr biased = saturated(steps, spread(-offset + least), spread(-offset + most)) + kRounder;
+  const Expr bits(steps.builder(), steps.builder().bit_cast(biased.value(), DType::kInt32));
+  return bits + spread(offset.cast(DType::kInt32));
 }
 
 DType unsigned_holding(int bits) {
@@ -90,12 +108,14 @@ Expr dequantize(Expr x, Expr scale, const ZeroPoint& zero) {
 
 Typed quantize_steps(Expr steps, const ZeroPoint& zero, const ElementType& type, bool saturate) {
   Expr y = steps.widened();
+  if (type.is_integer() && size_of(type.dtype) <= 2 && y.dtype() == DType::kFloat32) {
+    return convert(short_codes(y, zero, type), type);
+  }
   if (type.is_integer()) y = y.apply(Fn::kRound);
   if (!is_always(zero, 0)) y = y + zero->cast(y.dtype()).broadcast(y.shape());
   if (type.is_integer()) {
     const auto [least, most] = range_of(type);
-    y = select(y > least, y, least);
-    y = select(y < most, y, most);
+    y = saturated(y, y.like(least), y.like(most));
   }
   return convert(y, type, {.saturate = saturate});
 }
@@ -105,8 +125,8 @@ DynamicQuantization quantize_dynamically(Expr x) {
   const Expr low = min(x.reduce(Fn::kMin, all).scalar(), 0);
   const Expr high = max(x.reduce(Fn::kMax, all).scalar(), 0);
   const Expr scale = select(equal(low, high), 1, (high - low) / 255);
-  const Expr zero = clamp(-low / scale, 0, 255).apply(Fn::kRound);
-  return {quantize_steps(x / scale, zero, {DType::kUInt8}).stored, scale, zero.cast(DType::kUInt8)};
+  const Expr zero = clamp(-low / scale, 0, 255).apply(Fn::kRound).cast(DType::kUInt8);
+  return {quantize_steps(x / scale, zero, {DType::kUInt8}).stored, scale, zero};
 }
 
 Expr integer_matmul(Expr a, const ZeroPoint& a_zero, Expr b, const ZeroPoint& b_zero) {
