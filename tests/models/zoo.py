@@ -92,7 +92,9 @@ def _padded_sentences(batch: int, length: int) -> dict[str, np.ndarray]:
 
 
 def _provide(file: str) -> Path:
-    _provide_all([file])
+    # Without waiting for the lock, which an export of other models can hold for minutes.
+    if not (_MODELS / file).exists():
+        _provide_all([file])
     return _MODELS / file
 
 
