@@ -1,6 +1,7 @@
 # First, as the tests are ordinary C++ and the settings below apply to what follows them.
 ingot_test(runtime LINK ingot_runtime SOURCES
-  call_test.cpp cpu_budget_test.cpp fake_file.cpp guard_pages_test.cpp open_test.cpp pool_test.cpp)
+  call_test.cpp cpu_budget_test.cpp fake_file.cpp guard_pages_test.cpp lockstep_test.cpp
+  open_test.cpp pool_test.cpp)
 
 # Linking as C, without libstdc++, proves that nothing here needs it.
 add_compile_options(-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
@@ -10,7 +11,8 @@ set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 
 ingot_library(runtime SOURCES
   atomic_write.cpp call.cpp checksum.cpp container.cpp cpu.cpp cpu_budget.cpp dtype.cpp
-  executable.cpp guard_pages.cpp host_math.cpp pool.cpp status.cpp workspace.cpp
+  executable.cpp fiber.cpp guard_pages.cpp host_math.cpp lockstep.cpp pool.cpp
+  status.cpp workspace.cpp
   tool/npy.cpp tool/tensor_files.cpp tool/unicode.cpp tool/values.cpp)
 target_link_libraries(ingot_runtime PUBLIC m pthread)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -12,6 +12,7 @@
 #include "runtime/dtype.h"
 #include "runtime/executable.h"
 #include "runtime/host_math.h"
+#include "runtime/lockstep.h"
 #include "runtime/options.h"
 #include "runtime/pool.h"
 #include "runtime/workspace.h"
@@ -141,7 +142,10 @@ class Call : public ingot_abi_call {
         options_(options),
         workspace_(workspace),
         outputs_(outputs),
-        team_(threads) {}
+        team_(threads),
+        coroutine_(options.profiler == nullptr ? current_coroutine() : nullptr) {
+    if (coroutine_ != nullptr) keep_in_step();
+  }
 
   ingot_status run(std::span<const ingot_input> given) {
     const std::size_t output_count = executable_.outputs.size();
@@ -154,9 +158,9 @@ class Call : public ingot_abi_call {
     inputs = records;
     std::fill_n(output_states_, output_count, kPending);
 
-    if (profile != nullptr) mark(this, INGOT_WHOLE_CALL, 0);
+    if (profile != nullptr) profile(this, INGOT_WHOLE_CALL, 0);
     executable_.program(this);
-    if (profile != nullptr) mark(this, INGOT_WHOLE_CALL, 1);
+    if (profile != nullptr) profile(this, INGOT_WHOLE_CALL, 1);
 
     for (std::size_t i = 0; i < output_count; ++i) {
       if (output_states_[i] == kPending && claim_failure(INGOT_INTERNAL)) {
@@ -181,6 +185,17 @@ class Call : public ingot_abi_call {
   static void mark(ingot_abi_call* call, std::intptr_t kernel, std::intptr_t finished) {
     const ingot_profiler& profiler = *self(call).options_.profiler;
     profiler.mark(profiler.context, kernel, finished);
+  }
+
+  void keep_in_step() {
+    workers = kLockstepWorkers;
+    parallel_for = [](ingot_abi_call* call, ingot_abi_task task, const void* closure,
+                      std::intptr_t count) {
+      run_pieces(*self(call).coroutine_, task, closure, count);
+    };
+    profile = [](ingot_abi_call* call, std::intptr_t kernel, std::intptr_t) {
+      enter_kernel(*self(call).coroutine_, kernel);
+    };
   }
 
   /// True for the first to fail, who then writes the message. Tasks may race for it.
@@ -265,6 +280,7 @@ class Call : public ingot_abi_call {
   ingot_output* outputs_;
   std::uint8_t* output_states_ = nullptr;
   Team team_;
+  Coroutine* coroutine_;
   Text message_;
 };
 

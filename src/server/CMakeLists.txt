@@ -18,7 +18,7 @@ function(server_sources folder)
   target_sources(ingot_server PRIVATE ${ARGN})
 endfunction()
 server_sources(backends
-  compiled_backend.cpp identity_backend.cpp named_outputs.cpp)
+  compiled_backend.cpp identity_backend.cpp named_outputs.cpp work_estimate.cpp)
 server_sources(backends/python
   arena.cpp environment.cpp frame.cpp frame_reader.cpp frame_writer.cpp instance.cpp link.cpp
   live_sequences.cpp loans.cpp message.cpp nested_calls.cpp open_jobs.cpp peer.cpp poller.cpp
@@ -51,7 +51,7 @@ server_sources(scheduling
   batch_queue.cpp dynamic_batcher.cpp ensemble.cpp ensemble_binding.cpp ensemble_plan.cpp
   ensemble_run.cpp host.cpp hosts.cpp load_waits.cpp
   response_cache.cpp response_cache_key.cpp response_order.cpp sequence_batcher.cpp
-  sequence_request.cpp split_request.cpp strand.cpp timer.cpp wait_graph.cpp workers.cpp)
+  sequence_request.cpp split_request.cpp strand.cpp timer.cpp turn.cpp wait_graph.cpp workers.cpp)
 
 ingot_export_headers(ingot_server server)
 target_link_libraries(ingot_server
@@ -104,5 +104,5 @@ ingot_test(server LINK ingot_server SOURCES
   response_cache_test.cpp routes_test.cpp sequence_batcher_test.cpp statistics_test.cpp
   added_models_test.cpp hosting_test.cpp
   call_test.cpp custom_metrics_test.cpp named_outputs_test.cpp output_memory_test.cpp
-  wait_graph_test.cpp workers_test.cpp
+  turn_test.cpp wait_graph_test.cpp workers_test.cpp
   worker_frames_test.cpp worker_memory_test.cpp)

@@ -69,6 +69,23 @@ def lookup():
     )
 
 
+def wide():
+    """Its weights are too large for a cache, so about 80 tokens are enough work for a worker."""
+    random = np.random.default_rng(0)
+    shapes = {"table": (100, 512), "up": (512, 1024), "down": (1024, 512)}
+    return make_model(
+        [
+            helper.make_node("Gather", ["table", "ids"], ["x"]),
+            helper.make_node("MatMul", ["x", "up"], ["hidden"]),
+            helper.make_node("Softmax", ["hidden"], ["mixed"], axis=1),
+            helper.make_node("MatMul", ["mixed", "down"], ["y"]),
+        ],
+        {"ids": ("int64", ["batch", "length"])},
+        {"y": ("float32", ["batch", "length", 512])},
+        {name: random.standard_normal(shape, np.float32) / 8 for name, shape in shapes.items()},
+    )
+
+
 def add():
     spec = ("float32", ["batch", 2])
     return make_model(

@@ -44,6 +44,7 @@ def repository(tmp_path_factory):
         write_model(folder, name, f'backend: "gated" {batching} {SIGNATURE}')
     config = f"max_batch_size: 3 dynamic_batching {{ max_queue_delay_microseconds: {AN_HOUR} }}"
     write_model(folder, "lookup", f'backend: "onnxruntime" {config}', {1: served_models.lookup()})
+    write_model(folder, "wide", versions={1: served_models.wide()})
     return folder
 
 
@@ -260,3 +261,38 @@ def test_bad_data_in_a_compiled_batch_fails_only_its_own_request(traffic):
     with pytest.raises(InferenceServerException) as raised:
         finish(bad)
     assert raised.value.status() in ("400", "StatusCode.INVALID_ARGUMENT")
+
+
+def sentence(length):
+    return {"ids": np.random.default_rng(length).integers(0, 100, (1, length))}
+
+
+def send_at_once(traffic, feeds):
+    with traffic.held():
+        futures = [traffic.call("wide", feed, "y") for feed in feeds]
+        wait_until(lambda: traffic.waiting("wide") == len(feeds))
+    return futures
+
+
+def test_requests_in_lockstep_get_exactly_the_answers_that_they_get_alone(traffic):
+    # The model's softmax runs along the length, so any padding or packing would show.
+    feeds = [sentence(length) for length in (1, 2, 7, 16, 33, 100)]
+    *futures, bad = send_at_once(traffic, [*feeds, {"ids": np.array([[1, 100, 2]])}])
+    with pytest.raises(InferenceServerException, match="out of range"):
+        finish(bad)
+    together = [future.result(timeout=60) for future in futures]
+    reference = served_models.reference(served_models.wide())
+    for feed, answer in zip(feeds, together, strict=True):
+        np.testing.assert_array_equal(answer, traffic.call("wide", feed, "y").result(timeout=60))
+        expected = reference(feed)["y"]
+        np.testing.assert_allclose(answer, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("length", "executions"), [(4, 1), (40, 2), (200, 4)])
+def test_a_batch_ends_once_it_has_enough_work(traffic, length, executions):
+    def count():
+        return traffic.metric("nv_inference_exec_count", 'model="wide"')
+
+    before = count()
+    finish(*send_at_once(traffic, [sentence(length)] * 4))
+    assert count() - before == executions

@@ -5,36 +5,14 @@
 #include "cli/output.h"
 #include "core/fail.h"
 #include "core/utf8.h"
+#include "engine/formula.h"
 
 namespace ingot::cli {
 namespace {
 
-Size apply(const std::string& operation, std::int64_t a, std::int64_t b) {
-  std::int64_t result = 0;
-  if (operation == "add") return __builtin_add_overflow(a, b, &result) ? Size() : result;
-  if (operation == "multiply") return __builtin_mul_overflow(a, b, &result) ? Size() : result;
-  if (operation == "min") return std::min(a, b);
-  if (operation == "max") return std::max(a, b);
-  if (operation == "broadcast") return a == 1 ? b : a;
-  if (operation == "floor_divide") {
-    if (b == 0) return 0;
-    if (b == -1) return apply("multiply", a, b);
-    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-  }
-  fail(Code::kUnsupported, "the report has a formula that is newer than this release");
-}
-
 Size evaluate(const Json& formula, std::span<const Tensor> inputs) {
-  if (formula.is_null()) return {};
-  if (formula.is_number()) return formula.get<std::int64_t>();
-  const std::string operation = formula.at(0);
-  if (operation == "extent") return inputs[formula.at(1)].shape().at(formula.at(2));
-  Size result = evaluate(formula.at(1), inputs);
-  for (std::size_t i = 2; result && i < formula.size(); ++i) {
-    const Size next = evaluate(formula[i], inputs);
-    result = next ? apply(operation, *result, *next) : next;
-  }
-  return result;
+  return evaluate_formula(
+      formula, [&](std::size_t input, std::size_t axis) { return inputs[input].shape().at(axis); });
 }
 
 Workload::Kernel describe_kernel(const Json& kernel, std::span<const Tensor> inputs) {

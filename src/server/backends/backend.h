@@ -26,6 +26,14 @@ class Backend {
   /// Called from many threads at once. Does not throw.
   virtual void execute(std::span<Job> batch, int threads) = 0;
 
+  /// The request's arithmetic, where 1 is enough to hide the time that the weights take to come
+  /// from memory. 0 if that is unknown, or they stay in cache. Thread-safe, and does not throw.
+  [[nodiscard]] virtual double work_of(const Request&) const { return 0; }
+  /// As execute() on one thread, for batches that may differ in shape.
+  virtual void execute_together(std::span<std::vector<Job>> batches) {
+    for (std::vector<Job>& batch : batches) execute(batch, 1);
+  }
+
   // The rest concerns a hosted backend: one that runs users' code, and so may block. It is loaded
   // once for each instance. Its execute() is called for one batch at a time, on a thread of the
   // model's own, and returns when the instance can take another. It may move any job away, and

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/lockstep.h"
 #include "server/model.h"
 #include "server/observability/statistics.h"
 
@@ -42,6 +43,35 @@ void CompiledBackend::execute(std::span<Job> batch, int threads) {
   for (std::size_t i = 0; i < batch.size(); ++i) {
     batch[i].respond(joined.empty() ? run_alone(batch[i].request(), threads)
                                     : std::move(joined[i]));
+  }
+}
+
+double CompiledBackend::work_of(const Request& request) const {
+  return estimate_ ? estimate_(request.inputs) : 0;
+}
+
+void CompiledBackend::execute_together(std::span<std::vector<Job>> batches) {
+  struct Call {
+    std::span<Job> batch;
+    double work = 0;
+    std::vector<Response> responses;
+  };
+  std::vector<Call> calls;
+  for (std::vector<Job>& batch : batches) {
+    Call& call = calls.emplace_back(Call{.batch = batch});
+    for (const Job& job : batch) call.work += work_of(job.request());
+  }
+  std::ranges::sort(calls, std::greater(), &Call::work);
+
+  // Sinks may do anything, so they run only afterwards, on the thread's own stack.
+  runtime::run_in_lockstep(calls.size(), [&](std::size_t index) {
+    auto& [batch, work, responses] = calls[index];
+    if (batch.size() > 1) responses = run_joined(batch, 1);
+    if (!responses.empty()) return;
+    for (const Job& job : batch) responses.push_back(run_alone(job.request(), 1));
+  });
+  for (auto& [batch, work, responses] : calls) {
+    for (std::size_t i = 0; i < batch.size(); ++i) batch[i].respond(std::move(responses[i]));
   }
 }
 

@@ -17,10 +17,16 @@ class CompiledBackend final : public Backend {
   /// As Executable::run, but with tensors as a Request numbers them, in RunOptions::allocate_output
   /// too. Returns every output.
   using Run = std::function<std::vector<Tensor>(const Tensors&, const RunOptions&)>;
+  /// As Backend::work_of, for a request's inputs.
+  using Estimate = std::function<double(const Tensors&)>;
 
-  explicit CompiledBackend(Run run) : run_(std::move(run)) {}
+  explicit CompiledBackend(Run run, Estimate estimate = nullptr)
+      : run_(std::move(run)), estimate_(std::move(estimate)) {}
 
   void execute(std::span<Job> batch, int threads) override;
+  [[nodiscard]] double work_of(const Request& request) const override;
+  /// Runs their calls in lockstep; see runtime/lockstep.h.
+  void execute_together(std::span<std::vector<Job>> batches) override;
 
  private:
   [[nodiscard]] Response run_alone(const Request& request, int threads) const;
@@ -28,6 +34,7 @@ class CompiledBackend final : public Backend {
   [[nodiscard]] std::vector<Response> run_joined(std::span<const Job> batch, int threads) const;
 
   const Run run_;
+  const Estimate estimate_;
 };
 
 }  // namespace ingot::server

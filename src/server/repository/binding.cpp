@@ -50,6 +50,7 @@ void check_shape(const Config& config, const std::string& field, const TensorSpe
 
 Binding::Binding(const Config& config, Executable executable, const std::set<std::string>& absent)
     : executable_(std::move(executable)),
+      estimate_(executable_),
       ragged_(!config->batch_input().empty() || !config->batch_output().empty()) {
   const Signature signature = backend_signature(config);
   bind_inputs(config, signature, absent);
@@ -165,6 +166,14 @@ std::vector<Tensor> Binding::operator()(const Tensors& inputs, const RunOptions&
                                    : std::move(results[result]));
   }
   return outputs;
+}
+
+double Binding::work_of(const Tensors& inputs) const {
+  if (ragged_) return 0;
+  return estimate_([&](std::size_t input, std::size_t axis) -> std::optional<std::int64_t> {
+    const Shape& shape = inputs[inputs_.at(input).source].value().shape();
+    return axis < shape.size() ? std::optional(shape[axis]) : std::nullopt;
+  });
 }
 
 std::string Binding::obstacle() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ingot/executable.h"
+#include "server/backends/work_estimate.h"
 #include "server/config/config.h"
 #include "server/config/signature.h"
 #include "server/request.h"
@@ -30,6 +31,8 @@ class Binding {
 
   /// As CompiledBackend::Run.
   std::vector<Tensor> operator()(const Tensors& inputs, const RunOptions& options) const;
+  /// As CompiledBackend::Estimate.
+  [[nodiscard]] double work_of(const Tensors& inputs) const;
 
   /// Why requests cannot be joined; empty if they can.
   [[nodiscard]] std::string obstacle() const;
@@ -57,6 +60,7 @@ class Binding {
   void bind_outputs(const Config& config, const Signature& signature);
 
   Executable executable_;
+  WorkEstimate estimate_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   bool ragged_ = false;

@@ -169,21 +169,35 @@ Binding bind_specialised(ModelFile& file, const Names& absent, Config& config) {
   return make_binding(*executable, absent, config);
 }
 
-/// Bit `i` of a variant's index says whether its requests give input `optional[i]`.
-CompiledModel make_model(std::vector<Binding> variants, std::vector<std::size_t> optional) {
-  std::string obstacle;
-  for (const Binding& variant : variants) {
-    if (obstacle.empty()) obstacle = variant.obstacle();
-  }
-  auto run = [variants = std::move(variants), optional = std::move(optional)](
-                 const Tensors& inputs, const RunOptions& options) {
+/// A binding for each choice of the optional inputs.
+struct Variants {
+  /// Bit `i` of an index says whether its requests give input `optional[i]`.
+  std::vector<Binding> bindings;
+  std::vector<std::size_t> optional;
+
+  [[nodiscard]] const Binding& of(const Tensors& inputs) const {
     std::size_t index = 0;
     for (std::size_t i = 0; i < optional.size(); ++i) {
       if (inputs[optional[i]]) index |= std::size_t{1} << i;
     }
-    return variants[index](inputs, options);
+    return bindings[index];
+  }
+};
+
+CompiledModel make_model(std::vector<Binding> bindings, std::vector<std::size_t> optional) {
+  std::string obstacle;
+  for (const Binding& binding : bindings) {
+    if (obstacle.empty()) obstacle = binding.obstacle();
+  }
+  const auto variants =
+      std::make_shared<const Variants>(Variants{std::move(bindings), std::move(optional)});
+  const auto run = [variants](const Tensors& inputs, const RunOptions& options) {
+    return variants->of(inputs)(inputs, options);
   };
-  return {std::make_shared<CompiledBackend>(std::move(run)), std::move(obstacle)};
+  const auto estimate = [variants](const Tensors& inputs) {
+    return variants->of(inputs).work_of(inputs);
+  };
+  return {std::make_shared<CompiledBackend>(run, estimate), std::move(obstacle)};
 }
 
 Completion completion_for(const LoaderOptions& options) {

@@ -28,6 +28,9 @@ struct QueuePolicy {
 struct BatchPolicy {
   /// 0 runs every request alone and whole.
   std::int64_t max_batch_size = kDefaultBatchSize;
+  /// Whether that is the server's choice, so that a batch may end once more rows would gain
+  /// nothing.
+  bool size_is_default = false;
   /// Over all priorities.
   std::int64_t max_queue_size = kDefaultQueueSize;
   std::vector<std::int64_t> preferred_sizes;

@@ -105,18 +105,21 @@ void BatchQueue::push(Job&& job, Refusals& refusals) {
   if (!at_the_back || (group.start != kAtOnce && preferred_size(group.rows) > 0)) refile(group);
 }
 
-std::vector<Job> BatchQueue::take_batch(Refusals& refusals) {
+std::vector<Job> BatchQueue::take_batch(Refusals& refusals,
+                                        const std::function<bool(const Request&)>& admits) {
   catch_up(refusals);
   std::vector<Job> batch;
-  while (batch.empty() && has_ready()) {
+  for (bool planned = false; !planned && has_ready();) {
     Group& group = *ready_.begin();
     const std::int64_t room = group.shapes->empty() ? 1 : policy_.max_batch_size;
     // If any request goes, the group may no longer be ready, or the most urgent.
-    if (!drop_unwanted(group, room, refusals)) {
+    planned = !drop_unwanted(group, room, refusals);
+    if (planned) {
       const std::size_t count = plan(group).count;
       batch.reserve(count);
       while (batch.size() < count) {
         Entry& entry = group.entries.begin()->second;
+        if (!admits(entry.request())) break;
         batch.push_back(take(entry, std::min(entry.rows, room)));
       }
     }

@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,8 +34,10 @@ class BatchQueue {
   BatchQueue(BatchPolicy policy, const Executor& clock);
 
   void push(Job&& job, Refusals& refusals);
-  /// Empty if no request that is still wanted is ready.
-  [[nodiscard]] std::vector<Job> take_batch(Refusals& refusals);
+  /// Empty if no request that is still wanted is ready. It ends before the first that `admits`
+  /// turns down, which stays in the queue.
+  [[nodiscard]] std::vector<Job> take_batch(Refusals& refusals,
+                                            const std::function<bool(const Request&)>& admits);
   /// Acts on the delays, timeouts and deadlines that have run out.
   void catch_up(Refusals& refusals);
   /// Takes out every request, for the caller to fail.

@@ -8,6 +8,7 @@
 #include "server/scheduling/batch_queue.h"
 #include "server/scheduling/readiness.h"
 #include "server/scheduling/response_order.h"
+#include "server/scheduling/turn.h"
 
 namespace ingot::server {
 namespace {
@@ -20,7 +21,10 @@ constexpr std::chrono::milliseconds kReadinessInterval(100);
 class DynamicBatcher final : public Scheduler, public std::enable_shared_from_this<DynamicBatcher> {
  public:
   DynamicBatcher(std::shared_ptr<Backend> backend, BatchPolicy policy, Executor& executor)
-      : backend_(std::move(backend)), executor_(executor), queue_(std::move(policy), executor) {}
+      : backend_(std::move(backend)),
+        executor_(executor),
+        turns_(policy),
+        queue_(std::move(policy), executor) {}
 
   void enqueue(Job job) override {
     if (const std::string reason = unready_reason(); !reason.empty()) {
@@ -42,14 +46,16 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
 
  private:
   void take_turn() {
-    std::vector<Job> batch;
+    std::vector<std::vector<Job>> batches;
+    const bool cores_are_busy = executor_.thread_share() == 1;
     // This posts the next turn before the batch runs, so that another worker takes the rest and the
     // cores are shared.
     change_queue([&](Refusals& refusals) {
       turn_posted_ = false;
-      batch = queue_.take_batch(refusals);
+      batches = turns_.take(queue_, *backend_, cores_are_busy, refusals);
     });
-    if (!batch.empty()) backend_->execute(batch, executor_.thread_share());
+    if (batches.size() == 1) backend_->execute(batches[0], executor_.thread_share());
+    if (batches.size() > 1) backend_->execute_together(batches);
   }
 
   void ring() {
@@ -99,6 +105,7 @@ class DynamicBatcher final : public Scheduler, public std::enable_shared_from_th
 
   const std::shared_ptr<Backend> backend_;
   Executor& executor_;
+  const TurnPolicy turns_;
 
   mutable std::mutex mutex_;
   BatchQueue queue_;
