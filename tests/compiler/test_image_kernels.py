@@ -159,13 +159,26 @@ def test_a_transposed_convolution_that_grows_blocks_needs_no_copy_of_its_own(run
     check(runner(source), source, {"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 5, "w": 11})
 
 
-@pytest.mark.parametrize("transform", ["half_pixel", "align_corners"])
-def test_bilinear_resizing_of_many_channels_takes_one_pass(runner, transform):
+@pytest.mark.parametrize("scale", [1.5, 3])
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_resizing_many_channels_takes_one_pass(runner, mode, scale):
     source = model(
         f"""(float[n, 19, h, w] x) => (float[?] y) {{
-            y = Resize<mode = "linear", coordinate_transformation_mode = "{transform}">(x, , scales)
+            a = Abs(x) y = Resize<mode = "{mode}">(a, , scales)
         }}""",
-        scales=np.float32([1, 1, 2, 1.5]),
+        scales=np.float32([1, 1, 2, scale]),
     )
-    assert "reduce" not in kernel_kinds(compiled(source))
+    images = [each for each in compiled(source).report()["kernels"] if "19" in each["output"]]
+    assert len(images) == 2, "one puts the channels last, and one resizes"
     check(runner(source), source, {"n": 1, "h": 1, "w": 2}, {"n": 2, "h": 9, "w": 20})
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_repeating_each_element(runner, factor):
+    source = model(
+        """(float[2, h, w] x) => (float[?] y) {
+            y = Resize(x, , s)
+        }""",
+        s=np.float32([1, 2, factor]),
+    )
+    check(runner(source), source, {"h": 1, "w": 1}, {"h": 3, "w": 83})

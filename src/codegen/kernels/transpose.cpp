@@ -35,52 +35,104 @@ Exprs interleaved(const Exprs& vectors, int lanes) {
   return result;
 }
 
-// The axis along which every load is consecutive or still, if one is neither along the last.
+// Rows as short as an image's colours are stored several to a vector.
+bool has_short_rows(const Stage& stage, std::size_t axis) {
+  constexpr std::int64_t kShortRow = 4;
+  const std::int64_t length = stage.shape.back().constant().value_or(0);
+  return length > 0 && length <= kShortRow && stage.store.strides[axis] == length;
+}
+
+// Whether every load is consecutive or still along `axis`.
+bool reads_along(const graph::Body& body, std::size_t axis) {
+  std::vector<bool> changes;
+  for (const Term& term : body.terms) {
+    const Dim stride = term.has_access() ? term.operand.access.strides[axis] : 0;
+    const bool follows = std::ranges::any_of(term.arguments, [&](int i) { return changes[i]; });
+    if (term.kind == Term::Kind::kLoad && (follows || (stride != 0 && stride != 1))) return false;
+    changes.push_back(follows || stride != 0);
+  }
+  return true;
+}
+
+// An axis that the stage reads along, unless the last serves as well.
 std::optional<std::size_t> axis_of_reading(const Stage& stage) {
-  const auto reads_along = [&](std::size_t axis) {
-    return std::ranges::all_of(stage.body.terms, [&](const Term& term) {
-      if (term.kind != Term::Kind::kLoad) return true;
-      const Dim& stride = term.operand.access.strides[axis];
-      return stride == 0 || stride == 1;
-    });
-  };
   const auto moves_along = [&](std::size_t axis) {
     return std::ranges::any_of(stage.body.terms, [&](const Term& term) {
       return term.kind == Term::Kind::kLoad && term.operand.access.strides[axis] == 1;
     });
   };
-  const auto gathers = [](const Term& term) { return !term.lookups.empty(); };
-  if (stage.shape.size() < 2 || stage.store.strides.back() != 1 ||
-      std::ranges::any_of(stage.body.terms, gathers) || reads_along(stage.shape.size() - 1)) {
-    return {};
-  }
-  for (std::size_t axis = stage.shape.size() - 1; axis-- > 0;) {
-    if (reads_along(axis) && moves_along(axis)) return axis;
+  if (stage.shape.size() < 2 || stage.store.strides.back() != 1) return {};
+  const std::size_t last = stage.shape.size() - 1;
+  for (std::size_t axis = last; axis-- > 0;) {
+    if (reads_along(stage.body, axis) && moves_along(axis) &&
+        (!reads_along(stage.body, last) || has_short_rows(stage, axis))) {
+      return axis;
+    }
   }
   return {};
 }
+
+// A tile has `lanes` rows along `axis`, and `columns` along the last.
+struct Tiles {
+  const Stage& stage;
+  std::size_t axis;
+  int lanes;
+  int columns;
+
+  void copy(Task& task, const Exprs& corner) const {
+    const auto within = [&](std::size_t along, int most) {
+      const Dim& extent = stage.shape[along];
+      return divides(most, extent) ? most : min(task(extent) - corner[along], most);
+    };
+    const Expr height = within(axis, lanes);
+    const Expr width = within(stage.shape.size() - 1, columns);
+    const Lanes active = height.constant() == lanes ? Lanes{lanes} : first_lanes(lanes, height);
+    const Expr fits = has_short_rows(stage, axis) ? height == lanes : width == columns;
+    when(
+        fits, [&] { transpose(task, corner, height, active); },
+        [&] {
+          loop(width, [&](Expr column) { finish(task, stage, span(corner, column, active)); });
+        });
+  }
+
+  void transpose(Task& task, const Exprs& corner, Expr height, const Lanes& active) const {
+    const bool packed = has_short_rows(stage, axis);
+    const Ptr values = stack_array(stage.body.dtype(), std::int64_t{columns} * lanes);
+    loop(columns, [&](Expr column) {
+      const Span down = span(corner, column, packed ? Lanes{lanes} : active);
+      (values + column * lanes).store(evaluate(task, stage.body, down), {lanes});
+    });
+    Exprs vectors;
+    for (int i = 0; i < columns; ++i) vectors.push_back((values + i * lanes).load({lanes}));
+    vectors = interleaved(vectors, lanes);
+    const Ptr to = task.output() + offset_of(task, stage.store, corner);
+    const Expr step = packed ? lanes : task(stage.store.strides[axis]);
+    for (int i = 0; i < columns; ++i) {
+      when(packed ? 1 : i < height, [&] { (to + i * step).store(vectors[i], {lanes}); });
+    }
+  }
+
+  [[nodiscard]] Span span(Exprs corner, Expr column, const Lanes& active) const {
+    corner.back() = corner.back() + column;
+    return {std::move(corner), active, axis};
+  }
+};
 
 }  // namespace
 
 bool emit_if_transposition(StageContext& context) {
   const Stage& stage = context.stage();
   const Dims& shape = stage.shape;
-  const DType dtype = stage.body.dtype();
   const auto found = axis_of_reading(stage);
-  if (!found || size_of(dtype) < 4) return false;
+  if (!found || size_of(stage.body.dtype()) < 4) return false;
   const std::size_t axis = *found;
-  const int lanes = context.lanes(dtype);
-
-  // Rows as short as an image's colours are stored several to a vector.
-  constexpr std::int64_t kShortRow = 4;
-  const bool short_rows = shape.back().constant() && shape.back().offset() > 0 &&
-                          shape.back().offset() <= kShortRow &&
-                          stage.store.strides[axis] == shape.back();
-  const int columns = short_rows ? static_cast<int>(shape.back().offset()) : lanes;
-  if (always_at_most(shape[axis], lanes - 1) || always_at_most(shape.back(), columns - 1)) {
+  const int lanes = context.lanes(stage.body.dtype());
+  const int columns = has_short_rows(stage, axis) ? static_cast<int>(shape.back().offset()) : lanes;
+  if (always_at_most(shape[axis], lanes / 2 - 1) || always_at_most(shape.back(), columns - 1)) {
     return false;
   }
 
+  const Tiles tiles{stage, axis, lanes, columns};
   Dims items = shape;
   items[axis] = ceil_div(shape[axis], lanes);
   items.back() = ceil_div(shape.back(), columns);
@@ -88,33 +140,7 @@ bool emit_if_transposition(StageContext& context) {
     for_each_position(task, items, begin, end, [&](Exprs corner) {
       corner[axis] = corner[axis] * lanes;
       corner.back() = corner.back() * columns;
-      const Expr rows_here =
-          divides(lanes, shape[axis]) ? lanes : min(task(shape[axis]) - corner[axis], lanes);
-      const Expr columns_here = divides(columns, shape.back())
-                                    ? columns
-                                    : min(task(shape.back()) - corner.back(), columns);
-      const auto column_at = [&](Expr column, const Lanes& active) {
-        Span span{corner, active, axis};
-        span.position.back() = corner.back() + column;
-        return span;
-      };
-      const auto whole_tile = [&] {
-        const Ptr values = stack_array(dtype, std::int64_t{columns} * lanes);
-        loop(columns, [&](Expr column) {
-          const Expr value = evaluate(task, stage.body, column_at(column, {lanes}));
-          (values + column * lanes).store(value, {lanes});
-        });
-        Exprs vectors;
-        for (int i = 0; i < columns; ++i) vectors.push_back((values + i * lanes).load({lanes}));
-        vectors = interleaved(vectors, lanes);
-        const Ptr to = task.output() + offset_of(task, stage.store, corner);
-        const Expr step = short_rows ? lanes : task(stage.store.strides[axis]);
-        for (int i = 0; i < columns; ++i) (to + i * step).store(vectors[i], {lanes});
-      };
-      when((rows_here == lanes) & (columns_here == columns), whole_tile, [&] {
-        const Lanes active = first_lanes(lanes, rows_here);
-        loop(columns_here, [&](Expr column) { finish(task, stage, column_at(column, active)); });
-      });
+      tiles.copy(task, corner);
     });
   });
   return true;

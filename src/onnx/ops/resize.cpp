@@ -113,31 +113,50 @@ Expr interpolate(Expr x, int axis, const Filter& filter) {
       .squeeze({axis});
 }
 
-/// Linear interpolation along all `axes` in one pass, which stores nothing in between.
-Expr interpolate_corners(Node& node, const Method& method, Expr x,
-                         const std::vector<ResizedAxis>& axes) {
+/// `x` at `indices`, each a vector for one of `axes`, which are in order.
+Expr take_along(Node& node, Expr x, const std::vector<ResizedAxis>& axes,
+                std::vector<Expr> indices) {
   Dims shape = x.shape();
   Axes followed = axis_range(0, x.rank());
-  for (const ResizedAxis& to : axes) {
-    shape[to.axis] = to.extent;
-    followed[to.axis] = graph::kIndexed;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    shape[axes[i].axis] = axes[i].extent;
+    followed[axes[i].axis] = graph::kIndexed;
+    indices[i] = indices[i].placed_at(axes[i].axis, x.rank());
   }
+  return node.wrap(node.builder().gather(x.value(), followed, values_of(indices), shape));
+}
+
+Expr nearest_indices(Node& node, const Method& method, const ResizedAxis& to, const Dim& from) {
+  if (to.whole_scale && repeats_elements(method)) return node.iota(to.extent) / *to.whole_scale;
+  const Expr coordinate = source_coordinates(node, method, to, from);
+  return clamped_index(nearest(method, coordinate, to.scale), from);
+}
+
+Expr take_nearest(Node& node, const Method& method, Expr x, const std::vector<ResizedAxis>& axes) {
+  std::vector<Expr> indices;
+  indices.reserve(axes.size());
+  for (const ResizedAxis& to : axes) {
+    indices.push_back(nearest_indices(node, method, to, x.extent(to.axis)));
+  }
+  return take_along(node, x, axes, std::move(indices));
+}
+
+Expr interpolate_corners(Node& node, const Method& method, Expr x,
+                         const std::vector<ResizedAxis>& axes) {
   std::vector<std::array<Filter, 2>> taps;
   taps.reserve(axes.size());
   for (const ResizedAxis& to : axes) {
     const Filter filter =
         filter_for(node, method, x, to, source_coordinates(node, method, to, x.extent(to.axis)));
-    const auto spread = [&](Expr table, int tap) {
-      return table.slice(0, tap, 1).squeeze({0}).placed_at(to.axis, x.rank()).broadcast(shape);
+    const auto tap = [&](int index) {
+      const auto row = [&](Expr table) { return table.slice(0, index, 1).squeeze({0}); };
+      return Filter{row(filter.indices), row(filter.weights).placed_at(to.axis, x.rank())};
     };
-    taps.push_back({Filter{spread(filter.indices, 0), spread(filter.weights, 0)},
-                    Filter{spread(filter.indices, 1), spread(filter.weights, 1)}});
+    taps.push_back({tap(0), tap(1)});
   }
   // Of the axes that have no index yet, which are the first ones.
   const std::function<Expr(std::vector<Expr>)> sum_over_rest = [&](std::vector<Expr> indices) {
-    if (indices.size() == axes.size()) {
-      return node.wrap(node.builder().gather(x.value(), followed, values_of(indices), shape));
-    }
+    if (indices.size() == axes.size()) return take_along(node, x, axes, indices);
     const auto& [first, second] = taps[axes.size() - 1 - indices.size()];
     indices.insert(indices.begin(), first.indices);
     const Expr term = weighted(sum_over_rest(indices), first.weights);
@@ -176,15 +195,20 @@ Expr rounded_to(DType dtype, Expr y) {
   return y.cast(dtype);
 }
 
-/// So many channels come from a convolution and go to one, which both store them last.
+/// So many channels come from a convolution and go to one, which both store them last,
+/// unless they are the model's input.
 bool is_feature_map(Expr x, const std::vector<ResizedAxis>& axes) {
   constexpr std::int64_t kManyChannels = 8;
-  return x.rank() > 2 && always_at_most(kManyChannels, x.extent(1)) &&
+  return x.value()->producer != nullptr && x.rank() > 2 &&
+         always_at_most(kManyChannels, x.extent(1)) &&
          std::ranges::all_of(axes, [](const ResizedAxis& to) { return to.axis > 1; });
 }
 
+/// Whether an output reads so few elements that all axes can go in one pass, which stores nothing
+/// in between.
 bool has_few_corners(const Method& method, const std::vector<ResizedAxis>& axes) {
-  return method.mode == "linear" && !method.antialias && !axes.front().region && axes.size() <= 2 &&
+  const bool bilinear = method.mode == "linear" && !method.antialias && axes.size() <= 2;
+  return (bilinear || method.mode == "nearest") && !axes.front().region &&
          std::ranges::is_sorted(axes, {}, &ResizedAxis::axis);
 }
 
@@ -199,7 +223,8 @@ Expr resize_axes(Node& node, const Method& method, std::vector<ResizedAxis> axes
   for (ResizedAxis& to : axes) to.axis -= transposed ? 1 : 0;
   // Without channels for the lanes to run along, each corner is gathered an element at a time.
   if (transposed && has_few_corners(method, axes)) {
-    y = interpolate_corners(node, method, y, axes);
+    y = method.mode == "nearest" ? take_nearest(node, method, y, axes)
+                                 : interpolate_corners(node, method, y, axes);
   } else {
     for (const ResizedAxis& to : axes) y = resize_axis(node, method, y, to);
   }
