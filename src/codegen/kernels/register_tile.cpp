@@ -17,6 +17,11 @@ std::int64_t bytes_per_turn(const Tiling& tiling) {
 // One core reads memory a third faster in several streams than in one.
 constexpr int kStreams = 8;
 
+// A little more than its share, so that the streams do not all start a new page at once.
+std::int64_t stream_bytes_per_turn(const Tiling& tiling) {
+  return (bytes_per_turn(tiling) * 65 / 64 + kStreams - 1) / kStreams;
+}
+
 Expr add_product(const Tiling& tiling, Expr left, Expr right, Expr sums) {
   if (tiling.group == 4) return add_dot_of_quads(left, right, sums);
   if (tiling.group == 2) return add_dot_of_pairs(left, right, sums);
@@ -29,8 +34,8 @@ PanelSlice::PanelSlice(const Tiling& tiling, Ptr start, Expr depth, Expr tiles)
     : tiling_(tiling),
       start_(start),
       tiles_(tiles),
-      stream_bytes_(depth * (bytes_per_turn(tiling) / steps_per_turn(tiling) / kStreams)),
-      stream_step_((bytes_per_turn(tiling) / kStreams + tiles - 1) / tiles),
+      stream_bytes_(depth * stream_bytes_per_turn(tiling) / steps_per_turn(tiling)),
+      stream_step_((stream_bytes_per_turn(tiling) + tiles - 1) / tiles),
       ahead_((start + depth * tiling.width()).as(DType::kUInt8)) {}
 
 void PanelSlice::prefetch() const {

@@ -59,10 +59,11 @@ Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, con
   const double k = std::max(depth.estimate(), 1.0);
   tiling.streams = prepacked && k * n.estimate() * element > cache / 2;
 
-  // A quarter of the cache for this slice and as much for the next. One that the kernel packs is
-  // used at once, so it had better fit the level 1 cache.
+  // A quarter of the cache for this slice and as much for the next; half that if the rows are long
+  // too. One that the kernel packs is used at once, so it had better fit the level 1 cache.
   constexpr double kLevel1Bytes = 32 << 10;
-  const double slice_bytes = prepacked ? cache / 4 : kLevel1Bytes / 2;
+  const bool is_deep = k * tiling.width() * element > cache / 4;
+  const double slice_bytes = prepacked ? cache / (is_deep ? 8 : 4) : kLevel1Bytes / 2;
   const double unit_bytes = static_cast<double>(unit) * tiling.width() * element;
   const double most_units = std::max(std::floor(slice_bytes / unit_bytes), 1.0);
   const double units = std::ceil(k / static_cast<double>(unit));
