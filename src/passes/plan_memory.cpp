@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/kernel.h"
+
 namespace ingot::passes {
 namespace {
 
@@ -16,6 +18,23 @@ void for_each_use(const Node& node, const Use& use) {
   for (const Graph& region : node.regions) {
     for (const auto& inner : region.nodes) for_each_use(*inner, use);
   }
+}
+
+// Whether `node` may write its output over `input`. A normalisation reads a whole row, just where
+// it will store it, before it stores any of it.
+bool can_overwrite(const Node& node, const Value* input) {
+  const auto* fused = node.as<Fused>();
+  if (fused == nullptr || fused->kernel->stages.size() != 1) return false;
+  const Stage& stage = fused->kernel->stages.front();
+  const auto* row = std::get_if<RowAnchor>(&stage.anchor);
+  const auto reads_elsewhere = [&](const Term& term) {
+    return term.operand.buffer == input &&
+           (!term.lookups.empty() || term.operand.access != stage.store);
+  };
+  return row != nullptr && std::holds_alternative<Normalize>(row->op) &&
+         input->dtype == node.output()->dtype && byte_size(*input) == byte_size(*node.output()) &&
+         std::ranges::none_of(row->input.terms, reads_elsewhere) &&
+         std::ranges::none_of(stage.body.terms, reads_elsewhere);
 }
 
 class Planner {
@@ -54,8 +73,10 @@ class Planner {
         const bool early =
             in_branch ? bytes.constant().has_value() : only_mentions(bytes, known_early_);
         const bool planned = use_arena_ && stays && node->regions.empty() && early;
-        plan_.places.try_emplace(value,
-                                 planned ? Place{Place::Kind::kSlot, take_slot(bytes)} : Place{});
+        if (planned) overwrite_input(*node, dying[node.get()]);
+        if (!plan_.places.contains(value)) {
+          plan_.places[value] = planned ? Place{Place::Kind::kSlot, take_slot(bytes)} : Place{};
+        }
         if (stays) dying[last_use.try_emplace(value, node.get()).first->second].push_back(value);
       }
       for (const Value* value : dying[node.get()]) {
@@ -66,6 +87,17 @@ class Planner {
           plan_.releases[node.get()].push_back(value);
         }
       }
+    }
+  }
+
+  // Gives the node's output the slot of the newest input that allows it, which is in cache.
+  void overwrite_input(const Node& node, std::vector<const Value*>& dying) {
+    for (std::size_t index = dying.size(); index-- > 0;) {
+      const Place place = plan_.places.at(dying[index]);
+      if (place.kind != Place::Kind::kSlot || !can_overwrite(node, dying[index])) continue;
+      plan_.places[node.output()] = place;
+      dying.erase(dying.begin() + static_cast<std::ptrdiff_t>(index));
+      return;
     }
   }
 

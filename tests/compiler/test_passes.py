@@ -66,6 +66,23 @@ def test_each_optimisation_can_be_switched_off():
     assert reports[-1]["memory"]["slots"] == []
 
 
+@pytest.mark.parametrize(
+    ("nodes", "slots"),
+    [
+        ("s = Add(p, x) z = LayerNormalization(s, scale)", 1),
+        ("s = LayerNormalization(p, scale) z = Mul(s, p)", 1),
+        ("t = Transpose(p) s = Add(p, t) z = LayerNormalization(s, scale)", 2),
+        ("s = LayerNormalization(p, scale) t = Transpose(p) z = Mul(s, t)", 2),
+    ],
+)
+def test_a_normalisation_overwrites_what_it_reads_only_row_by_row(nodes, slots):
+    graph = f"(float[37, 37] x) => (float[?] y) {{ p = MatMul(x, w) {nodes} y = MatMul(z, w) }}"
+    source = model(graph, w=(37, 37), scale=(37,))
+    executable = compiled(source)
+    assert len(executable.report()["memory"]["slots"]) == slots
+    check(executable.run, source)
+
+
 def test_the_like_parts_of_a_concatenation_share_their_code():
     def columns(count):
         nodes = " ".join(f"c{i} = Gather<axis = 1>(x, i{i}) e{i} = Exp(c{i})" for i in range(count))

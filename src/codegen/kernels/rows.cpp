@@ -37,6 +37,7 @@ class Row {
         reduce(Fn::kAdd, [&](Expr i, const Lanes& active) { return fill(row, i, active); });
     const Expr mean = op.center ? sum / count : convert(0, dtype());
     const Expr squares = reduce(Fn::kAdd, [&](Expr i, const Lanes& /*active*/) {
+      prefetch_next_row(i);
       const Expr deviation = (row + i).load({lanes_}) - mean;
       return deviation * deviation;
     });
@@ -58,6 +59,23 @@ class Row {
   [[nodiscard]] Span at(Expr i, const Lanes& active) const {
     return {joined(position_, {i}), active};
   }
+  // In a pass that has its own row in cache, and would otherwise leave memory idle.
+  void prefetch_next_row(Expr i) {
+    if (position_.empty()) return;
+    Exprs next = joined(position_, {i});
+    const std::size_t row_axis = position_.size() - 1;
+    next[row_axis] = next[row_axis] + 1;
+    const auto fetch = [&](Ptr start, const graph::Access& access) {
+      if (access.strides[row_axis] == 0 || access.strides.back() != 1) return;
+      (start + offset_of(task_, access, next)).prefetch_to_level1();
+    };
+    fetch(task_.output(), stage_.store);
+    for (const graph::Term& term : input_.terms) {
+      if (term.kind != graph::Term::Kind::kLoad || !term.lookups.empty()) continue;
+      fetch(task_.input(term.operand.buffer), term.operand.access);
+    }
+  }
+
   Expr call(Fn fn, Expr x) { return apply(task_.host(), fn, dtype(), {x}); }
 
   Expr power_of(Expr nonpositive) {
