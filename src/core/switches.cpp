@@ -17,6 +17,7 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"reduce_strength", &Switches::reduce_strength},
     {"raise_composites", &Switches::raise_composites},
     {"hoist_slices", &Switches::hoist_slices},
+    {"merge_projections", &Switches::merge_projections},
     {"fuse", &Switches::fuse},
     {"fuse_attention", &Switches::fuse_attention},
     {"fuse_epilogues", &Switches::fuse_epilogues},

@@ -14,6 +14,7 @@ struct Switches {
   bool reduce_strength = true;
   bool raise_composites = true;
   bool hoist_slices = true;
+  bool merge_projections = true;
   /// Without fusion, each primitive that computes anything becomes a kernel of its own.
   bool fuse = true;
   bool fuse_attention = true;

@@ -1,6 +1,6 @@
 ingot_library(passes USES graph SOURCES
   chain_convolutions.cpp
-  fuse_attention.cpp hoist_slices.cpp raise_gelu.cpp
+  fuse_attention.cpp hoist_slices.cpp merge_projections.cpp raise_gelu.cpp
   decompose.cpp fold_constants.cpp form_kernels.cpp fuse_epilogues.cpp kernel_writer.cpp
   lower_maps.cpp lower_orderings.cpp lower_products.cpp lower_reductions.cpp lower_trees.cpp
   merge_axes.cpp move_scales.cpp move_zero_points.cpp skip_codes.cpp narrow_weights.cpp narrowed_sizes.cpp pipeline.cpp

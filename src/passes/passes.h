@@ -39,6 +39,8 @@ void raise_composites(graph::Module& module);
 void raise_softmax(graph::Module& module);
 /// Computes only those rows of a chain of matmuls and the like that a slice of its result takes.
 void hoist_slices(graph::Module& module);
+/// Makes one matmul of those that give an attention its queries, keys and values.
+void merge_projections(graph::Module& module);
 /// Spells out the composites that no kernel suits.
 void decompose(graph::Module& module);
 /// Gathers primitives into kernels, and chooses the memory layout of each tensor between them.

@@ -44,6 +44,7 @@ void lower(graph::Module& module, const Switches& switches, const Observer& obse
   run(module,
       {
           {"hoist-slices", hoist_slices, switches.hoist_slices},
+          {"merge-projections", merge_projections, switches.merge_projections},
           {"decompose", decompose},
           {"form-kernels", [&](graph::Module& each) { form_kernels(each, switches); }},
           {"fuse-attention", fuse_attention, switches.fuse && switches.fuse_attention},

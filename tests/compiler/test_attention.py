@@ -178,6 +178,37 @@ def test_what_only_resembles_attention_stays_apart(outputs, softmax):
     check(executable.run, source)
 
 
+def projected(values="x", value_weights="wv"):
+    random = np.random.default_rng(0)
+    shapes = {"wq": (24, 16), "wk": (24, 16), "wv": (24, 21)}
+    return model(
+        f"""(float[b, s, 24] x, float[b, s, 24] other) => (float[?] y) {{
+            q0 = MatMul(x, wq) q = Add(q0, bias) k = MatMul(x, wk)
+            v = MatMul({values}, {value_weights})
+            columns = Transpose<perm = [0, 2, 1]>(k)
+            scores = MatMul(q, columns) p = Softmax(scores) y = MatMul(p, v)
+        }}""",
+        **{name: random.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()},
+        bias=(16,),
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "matmuls"),
+    [
+        (projected(), {}, 1),
+        (projected(), {"merge_projections": False}, 3),
+        (projected(values="other"), {}, 2),
+        (projected(value_weights="wk"), {}, 3),
+    ],
+    ids=["all", "switched-off", "another-operand", "shared-weights"],
+)
+def test_projections_of_one_matrix_are_one_matmul(source, options, matmuls):
+    executable = compiled(source, options=options)
+    assert kernel_kinds(executable) == ["matmul"] * matmuls + ["attention"]
+    check(executable.run, source, {"b": 1, "s": 1}, {"b": 3, "s": 19})
+
+
 def test_a_row_does_not_depend_on_its_batch():
     source = plain(16, 16)
     inputs = random_inputs(source, {"b": 5, "s": 70, "t": 70})

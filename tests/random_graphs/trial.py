@@ -18,7 +18,7 @@ from runners import TARGETS, runs_natively
 
 THREADS = 3
 OPTIMIZATIONS = """fold_constants reduce_strength raise_composites fuse fuse_attention
-    hoist_slices fuse_epilogues merge_axes"""
+    hoist_slices merge_projections fuse_epilogues merge_axes"""
 
 
 class Crash(Exception):
