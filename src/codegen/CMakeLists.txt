@@ -5,7 +5,7 @@ find_package(ZLIB REQUIRED)
 
 ingot_library(codegen USES graph SOURCES
   kernels/attention.cpp kernels/attention_by_rows.cpp kernels/attention_head.cpp
-  kernels/attention_in_tiles.cpp shuffle.cpp
+  kernels/attention_in_tiles.cpp kernels/attention_weights.cpp shuffle.cpp
   control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp kernel_set.cpp
   lang_arithmetic.cpp lang_control.cpp lang_dot.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp
   target.cpp vector_math.cpp weights.cpp

@@ -12,6 +12,8 @@ Expr exp_of_nonpositive(Expr x);
 /// Faster still, for terms that count only beside exp(0). The relative error grows with -x, to
 /// 6e-6, and from 2^-110 down it gives 0, so that dividing by their sum leaves none subnormal.
 Expr exp_for_weights(Expr x);
+/// Below this, exp_for_weights is 0.
+inline constexpr double kWeightless = -77;
 Expr log(Expr x);
 Expr tanh(Expr x);
 Expr erf(Expr x);

@@ -84,6 +84,21 @@ def test_masks_nan_and_infinity_give_what_separate_kernels_give(weights, rows):
     np.testing.assert_allclose(compiled(source).run(inputs)["y"], expected, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("weights", ["Identity(p)", "Where(undefined, zero, p)", "Add(p, three)"])
+@pytest.mark.parametrize("rows", [1, 70])
+def test_keys_that_a_mask_leaves_out_still_pass_on_nan(weights, rows):
+    source = plain(weights=weights)
+    inputs = random_inputs(source, {"b": 6, "s": rows, "t": 100})
+    _, k, v, mask = inputs.values()
+    mask[0, 0] = np.triu(np.full((rows, 100), -np.inf), 1)
+    mask[1:, ..., 21:] = -1e4
+    mask[2, 0, -1, 80] = 0
+    k[3, 0, 90, 0] = np.nan
+    v[4, 0, 90, 0] = np.nan
+    v[5, 0, 90, 0] = np.inf
+    assert_close(compiled(source).run(inputs)["y"], onnx_runtime(source).run(None, inputs)[0])
+
+
 def test_a_mask_whose_length_has_another_name_may_broadcast():
     sizes = [{"b": 2, "s": s, "t": 20, "total": total} for s in (1, 3) for total in (20, 1)]
     check_is_one_kernel(plain(keys="total"), *sizes)

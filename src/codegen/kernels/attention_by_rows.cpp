@@ -1,8 +1,7 @@
 // Attention for the one row, or the few, of a decoding step.
 #include <algorithm>
-#include <tuple>
 
-#include "codegen/kernels/attention_head.h"
+#include "codegen/kernels/attention_weights.h"
 #include "codegen/shuffle.h"
 
 namespace ingot::codegen {
@@ -27,7 +26,7 @@ class Row {
       (query_ + channel).store(head_.query(row_, channel, active), {lanes_});
     });
     head_.has_transposed_keys() ? multiply_by_channels() : multiply_by_keys();
-    std::ignore = head_.weigh({row_}, scores_, 0, /*may_defer=*/convert(0, DType::kBool));
+    weigh(task_, anchor_, head_, lanes_, {{row_}, scores_, 0}, /*tame=*/convert(0, DType::kBool));
     multiply_by_values();
   }
 

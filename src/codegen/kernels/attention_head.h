@@ -23,13 +23,12 @@ class AttentionHead {
   [[nodiscard]] bool has_transposed_keys() const;
   [[nodiscard]] Expr channel_of_keys(Expr first_key, Expr channel, const Lanes& active) const;
 
+  // Along the keys: what the softmax takes, and what is made of its result.
+  [[nodiscard]] Expr score(Expr row, Expr key, const Lanes& active, Expr product) const;
+  [[nodiscard]] Expr weight(Expr row, Expr key, const Lanes& active, Expr probability) const;
+
   /// A number that is the same for the heads of a group, which share their keys and values.
   [[nodiscard]] Expr group() const;
-
-  /// Turns the products of each of `rows` with all the keys into weights, in place. The rows lie
-  /// `stride` apart, and have room for whole vectors. They are interleaved to hide latency.
-  /// Returns what each row's results must still be multiplied by, which is 1 unless `may_defer`.
-  [[nodiscard]] Exprs weigh(const Exprs& rows, Ptr products, Expr stride, Expr may_defer) const;
 
   // "Next" means of the next head. Any index is safe.
   void prefetch_next_query_and_key(Expr index) const;

@@ -5,7 +5,7 @@
 //   result = scores times values, and the epilogue
 #include <algorithm>
 
-#include "codegen/kernels/attention_head.h"
+#include "codegen/kernels/attention_weights.h"
 #include "codegen/shuffle.h"
 
 namespace ingot::codegen {
@@ -51,7 +51,7 @@ class Tiles {
         scores_(rows_of(rounded_up(anchor.length, 2 * kFloatsInALine) + kFloatsInALine)),
         sums_(rows_of(value_width_)),
         scales_(stack_array(kFloat, kBlockRows)),
-        cannot_overflow_(convert(0, DType::kBool)) {}
+        tame_(convert(0, DType::kBool)) {}
 
   void run(const Dims& items, Expr begin, Expr end) {
     const Var packed(-1);
@@ -66,8 +66,7 @@ class Tiles {
       const Block block{head, first, min(task_(m_) - first, kBlockRows)};
       copy_queries(block);
       multiply_by_keys(block);
-      weigh(block);
-      multiply_by_values(block);
+      multiply_by_values(block, weigh_rows(block));
     });
   }
 
@@ -152,7 +151,7 @@ class Tiles {
 
   void pack_values(const AttentionHead& head) {
     constexpr double kHuge = 0x1p127 / INGOT_MAX_EXTENT;
-    const Var huge(splat(convert(0, DType::kBool), lanes_));
+    const Var wild(splat(convert(0, DType::kBool), lanes_));
     loop(task_(anchor_.length), [&](Expr key) {
       loop(0, task_(n_), value_width_, [&](Expr first) {
         const Ptr to = value_panel(first).at(key, 0);
@@ -161,11 +160,11 @@ class Tiles {
         for_columns(first, [&](Expr column, const Lanes& active) {
           const Expr value = head.value(key, first + column, active);
           (to + column).store(value, {lanes_});
-          huge.set(huge.get() | (abs(value) > kHuge));
+          wild.set(wild.get() | ~(abs(value) < kHuge));
         });
       });
     });
-    cannot_overflow_.set(~any(huge.get()));
+    tame_.set(~any(wild.get()));
   }
 
   void copy_queries(const Block& block) {
@@ -248,18 +247,20 @@ class Tiles {
     panels(whole, task_(padded_length_), lanes_);
   }
 
-  void weigh(const Block& block) {
+  // Returns how many keys count for any of the rows.
+  Expr weigh_rows(const Block& block) {
+    const Var live_keys(0);
     loop(0, block.rows, kHalfTile, [&](Expr index) {
-      Exprs rows;
-      for (int r = 0; r < kHalfTile; ++r) rows.push_back(block.row(index + r));
-      const Exprs scales =
-          block.head.weigh(rows, scores_.at(index, 0), scores_.stride, cannot_overflow_.get());
-      for (int r = 0; r < kHalfTile; ++r) (scales_ + (index + r)).store(scales[r]);
+      ScoreRows products{{}, scores_.at(index, 0), scores_.stride};
+      for (int r = 0; r < kHalfTile; ++r) products.rows.push_back(block.row(index + r));
+      const Shortcuts left = weigh(task_, anchor_, block.head, lanes_, products, tame_.get());
+      for (int r = 0; r < kHalfTile; ++r) (scales_ + (index + r)).store(left.scales[r]);
+      live_keys.set(max(live_keys.get(), left.live_keys));
     });
+    return min(live_keys.get(), task_(anchor_.length));
   }
 
-  void multiply_by_values(const Block& block) {
-    const Expr length = task_(anchor_.length);
+  void multiply_by_values(const Block& block, Expr length) {
     const auto prefetch = [&](Expr row) { block.head.prefetch_result_and_next_value(row); };
     const int slice = kSliceElements / value_width_;
     loop(0, task_(n_), value_width_, [&](Expr first) {
@@ -294,7 +295,7 @@ class Tiles {
   Matrix scores_;
   Matrix sums_;
   Ptr scales_;
-  Var cannot_overflow_;  // Though the weights, each up to 1, are not yet divided by their sum.
+  Var tame_;  // Whether the packed values are; see weigh.
 };
 
 }  // namespace
