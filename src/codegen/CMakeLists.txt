@@ -14,6 +14,6 @@ ingot_library(codegen USES graph SOURCES
   kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp kernels/reduce.cpp
   kernels/random.cpp kernels/register_tile.cpp kernels/rows.cpp kernels/sort.cpp
   kernels/tiling.cpp kernels/trees.cpp kernels/winograd.cpp kernels/winograd_points.cpp
-  kernels/chain.cpp kernels/transpose.cpp kernels/window_row.cpp)
+  kernels/chain.cpp kernels/paired_tile.cpp kernels/transpose.cpp kernels/window_row.cpp)
 target_include_directories(ingot_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(ingot_codegen PRIVATE ${LLD_ELF} ${LLD_COMMON} LLVM ZLIB::ZLIB zstd)

@@ -8,6 +8,7 @@ from compiler_cases import check, compiled, kernel_kinds, model
 BOTTLENECKS = {
     "whole panels": (16, 96, 16, 3, 1),
     "strided": (8, 48, 24, 3, 2),
+    "two vectors out": (3, 18, 32, 2, 2),
     "ragged": (5, 77, 70, 3, 1),
     "wide window": (7, 20, 3, 5, 2),
 }

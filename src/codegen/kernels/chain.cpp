@@ -14,6 +14,7 @@
 #include "codegen/kernels/gemm.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/paired_tile.h"
 #include "codegen/kernels/register_tile.h"
 #include "codegen/kernels/window_row.h"
 
@@ -66,9 +67,18 @@ struct Product {
     const Patches& patches = anchor.patches;
     const Dims taps = {1, patches.window[0].size, patches.window[1].size, patches.shape.back()};
     depth = product(taps).offset();
-    packing = packing_for(anchor.weights, joined(taps, {filters}), 1, tiling.width());
+    packing = packing_for(anchor.weights, joined(taps, {filters}), 1, tiling.width()).value();
   }
 
+  void pair_if_narrow(const StageContext& context) {
+    const std::optional<Tiling> paired = paired_tiling(context, depth, filters);
+    if (!paired) return;
+    tiling = *paired;
+    packing.width = filters;
+    packing.group = 2;
+  }
+
+  [[nodiscard]] bool is_paired() const { return packing.group == 2; }
   [[nodiscard]] std::int64_t panels() const {
     return (filters + tiling.width() - 1) / tiling.width();
   }
@@ -77,7 +87,7 @@ struct Product {
   std::int64_t filters;
   Tiling tiling;
   std::int64_t depth = 0;
-  std::optional<Packing> packing;
+  Packing packing;
 };
 
 // Neighbouring filters of a Product, as vectors.
@@ -313,6 +323,18 @@ class ChainTask {
     return band_.value() + (row * task_(output_width_) + x) * band_stride();
   }
 
+  [[nodiscard]] Exprs multiply_band(const PanelSlice& weights, Ptr from, int count) const {
+    const Product& last = plan_.last.value();
+    const auto pixel = [&](int i) { return from + i * band_stride(); };
+    if (last.is_paired()) {
+      return multiply_in_pairs(last.tiling, count, pixel, weights.start(), last.depth,
+                               last.filters);
+    }
+    RegisterTile tile(weights, count);
+    tile.multiply(pixel, last.depth, 1);
+    return sums_of(tile, last.tiling, count);
+  }
+
   void finish_band(const Panel& panel, const Rows& band) {
     const Product& last = *plan_.last;
     const PanelSlice weights = weights_of(last, panel.index, 1);
@@ -323,10 +345,7 @@ class ChainTask {
         const auto position = [&](int i, int v) {
           return Exprs{first_pixel + x + i, 0, panel.column + v * lanes_};
         };
-        RegisterTile tile(weights, count);
-        const Ptr from = band_at(y - band.first, x);
-        tile.multiply([&](int i) { return from + i * band_stride(); }, last.depth, 1);
-        const Exprs sums = sums_of(tile, last.tiling, count);
+        const Exprs sums = multiply_band(weights, band_at(y - band.first, x), count);
         for (int i = 0; i < count; ++i) {
           for (int v = 0; v < std::ssize(panel.vectors); ++v) {
             finish(task_, plan_.stage, {position(i, v), panel.vectors[v]},
@@ -356,7 +375,7 @@ class ChainTask {
 
 void emit_stage(StageContext& context, const graph::ChainAnchor& anchor) {
   Plan plan{context.stage(), anchor.links, {context, anchor.links[0]}, {}};
-  if (anchor.links.size() > 2) plan.last.emplace(context, anchor.links[2]);
+  if (anchor.links.size() > 2) plan.last.emplace(context, anchor.links[2]).pair_if_narrow(context);
   // With a last convolution, every band reads all the weights, which then stay in cache.
   plan.first.tiling.streams = !plan.last && plan.first.panels() > 1;
 
