@@ -49,21 +49,21 @@ def serve(server: Server, traffic: Traffic) -> tuple[int, int, float]:
         started = len(sizes)
         rate = send(traffic, REQUESTS, CLIENTS).rate
         # Samples can miss a brief peak, which the kernel knows of for each process alone.
-        peak = max(*sizes, *map(highest_resident_size, psutil.Process().children(recursive=True)))
+        peak = max(*sizes, *(read_size(child, "status", "VmHWM") for child in children()))
         return peak, max(sizes[started:]), rate
 
 
 @contextlib.contextmanager
 def sampling() -> Iterator[list[int]]:
-    """Gives a list that grows by the size of all child processes. Shared pages count once."""
+    """Gives a list that grows by the size of all child processes."""
     sizes: list[int] = []
     done = threading.Event()
 
     def sample() -> None:
         while not done.wait(SAMPLE_SECONDS):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                children = psutil.Process().children(recursive=True)
-                sizes.append(sum(child.memory_full_info().pss for child in children))
+            # A process may end or close a file meanwhile.
+            with contextlib.suppress(OSError, psutil.NoSuchProcess):
+                sizes.append(size_of(children()))
 
     sampler = threading.Thread(target=sample)
     sampler.start()
@@ -74,6 +74,23 @@ def sampling() -> Iterator[list[int]]:
         sampler.join()
 
 
-def highest_resident_size(process: psutil.Process) -> int:
-    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+def size_of(processes: list[psutil.Process]) -> int:
+    """Shared pages count once. So do files in memory, such as the compiler's, mapped or not."""
+    resident, mapped = (
+        sum(read_size(process, "smaps_rollup", field) for process in processes)
+        for field in ("Pss", "Pss_Shmem")
+    )
+    links = (link for each in processes for link in Path(f"/proc/{each.pid}/fd").iterdir())
+    files = (link.stat() for link in links if str(link.readlink()).startswith("/memfd:"))
+    held = sum({file.st_ino: file.st_blocks * 512 for file in files}.values())
+    return resident + max(held - mapped, 0)
+
+
+def read_size(process: psutil.Process, file: str, field: str) -> int:
+    found = re.search(rf"\b{field}:\s+(\d+) kB", Path(f"/proc/{process.pid}/{file}").read_text())
     return int(found[1]) * 1024 if found else 0
+
+
+def children() -> list[psutil.Process]:
+    every = psutil.Process().children(recursive=True)
+    return [child for child in every if child.status() != psutil.STATUS_ZOMBIE]
