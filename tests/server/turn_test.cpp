@@ -12,7 +12,7 @@ class Turn : public BatcherFixture {
   Turn() { use({.max_batch_size = 4, .size_is_default = true}); }
 
   /// 100 elements are a work of 1, and that of 13 is unknown.
-  void use(BatchPolicy policy) {
+  void use(const BatchPolicy& policy) {
     const auto run = [this](const Tensors& inputs, const RunOptions&) {
       calls.push_back(inputs[0]->shape());
       in_lockstep.push_back(runtime::current_coroutine() != nullptr);
@@ -48,9 +48,14 @@ class Turn : public BatcherFixture {
 };
 
 TEST_F(Turn, LightBatchesOfOtherShapesRunInLockstepWithTheLongestFirst) {
-  EXPECT_THAT(turns_for({20, 30, 20, 25, 50}),
-              ElementsAre(Calls{{2, 20}, {1, 30}, {1, 25}}, Calls{{1, 50}}));
+  EXPECT_THAT(turns_for({20, 25, 20, 28, 27}),
+              ElementsAre(Calls{{2, 20}, {1, 28}, {1, 25}}, Calls{{1, 27}}));
   EXPECT_THAT(in_lockstep, ElementsAre(true, true, true, false));
+}
+
+TEST_F(Turn, LockstepNeedsOneSideToBeLight) {
+  EXPECT_THAT(turns_for({40, 41, 10}), ElementsAre(Calls{{1, 40}}, Calls{{1, 41}, {1, 10}}));
+  EXPECT_THAT(turns_for({10, 40, 41}), ElementsAre(Calls{{1, 40}, {1, 10}}, Calls{{1, 41}}));
 }
 
 TEST_F(Turn, AHeavyOrUnknownRequestIsNoCompanyAndIsNotOvertaken) {
@@ -78,6 +83,11 @@ TEST_F(Turn, NoMoreBatchesRunTogetherThanABatchHasRows) {
   EXPECT_THAT(turns_for({1, 2, 3}), ElementsAre(Calls{{1, 2}, {1, 1}}, Calls{{1, 3}}));
   use({.max_batch_size = 0});
   EXPECT_THAT(turns_for({1, 2}), ElementsAre(Calls{{1, 1}}, Calls{{1, 2}}));
+}
+
+TEST_F(Turn, RequestsThatCannotBeJoinedRunInLockstep) {
+  use({.max_batch_size = 0, .size_is_default = true});
+  EXPECT_THAT(turns_for({20, 20, 200}), ElementsAre(Calls{{1, 20}, {1, 20}}, Calls{{1, 200}}));
 }
 
 TEST_F(Turn, BadDataInLockstepFailsOnlyItsOwnRequest) {

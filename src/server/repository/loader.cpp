@@ -352,7 +352,7 @@ class VersionLoader {
   void schedule_batches(const BackendLoader& load_backend) {
     BatchPolicy policy = batch_policy(config_, obstacle_.empty());
     policy.max_queue_size = context_.options.max_queue_size;
-    policy.size_is_default = chooses_batch_size_;
+    policy.size_is_default = chooses_batch_size_ && context_.options.max_batch_size > 1;
     const bool joins = policy.max_batch_size > 0;
     model_->splits_requests = joins && chooses_batch_size_;
     model_->summary = describe_batches(policy.max_batch_size);
