@@ -36,15 +36,17 @@ Expr saturated(Expr x, Expr least, Expr most) {
   return select(x < most, x, most);
 }
 
-/// Int32 whose low 16 bits are the codes. One addition both rounds and converts.
+/// Integers whose low 16 bits are the codes. One addition both rounds and converts.
 Expr short_codes(Expr steps, const ZeroPoint& zero, const ElementType& type) {
-  constexpr double kRounder = 0x1.8p23;  // The floats around it are the whole numbers.
+  const bool wide = steps.dtype() == DType::kFloat64;
+  const double rounder = wide ? 0x1.8p52 : 0x1.8p23;  // The floats around it are the whole numbers.
+  const DType whole = wide ? DType::kInt64 : DType::kInt32;
   const auto [least, most] = range_of(type);
   const Expr offset = zero ? zero->cast(steps.dtype()) : steps.like(0);
   const auto spread = [&](Expr x) { return x.broadcast(steps.shape()); };
-  const Expr biased = saturated(steps, spread(-offset + least), spread(-offset + most)) + kRounder;
-  const Expr bits(steps.builder(), steps.builder().bit_cast(biased.value(), DType::kInt32));
-  return bits + spread(offset.cast(DType::kInt32));
+  const Expr biased = saturated(steps, spread(-offset + least), spread(-offset + most)) + rounder;
+  const Expr bits(steps.builder(), steps.builder().bit_cast(biased.value(), whole));
+  return bits + spread(offset.cast(whole));
 }
 
 DType unsigned_holding(int bits) {
@@ -108,7 +110,7 @@ Expr dequantize(Expr x, Expr scale, const ZeroPoint& zero) {
 
 Typed quantize_steps(Expr steps, const ZeroPoint& zero, const ElementType& type, bool saturate) {
   Expr y = steps.widened();
-  if (type.is_integer() && size_of(type.dtype) <= 2 && y.dtype() == DType::kFloat32) {
+  if (type.is_integer() && size_of(type.dtype) <= 2 && is_float(y.dtype())) {
     return convert(short_codes(y, zero, type), type);
   }
   if (type.is_integer()) y = y.apply(Fn::kRound);
