@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 import openvino
 
+from benchmarks import report
 from environments import HOME
 from models import reference, zoo
 from models.reference import Arrays
@@ -40,7 +41,8 @@ class Runner:
 def on_onnx_runtime(model: Path, inputs: Arrays, threads: int, *, fixed: bool) -> Runner:
     options = reference.options(threads)
     # By default, pairs of 8-bit products saturate at 16 bits on processors without VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if "avx512_vnni" not in report.vector_extensions():
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if fixed:
         for name, size in _free_dimensions(model, inputs).items():
             options.add_free_dimension_override_by_name(name, size)

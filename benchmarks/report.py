@@ -19,7 +19,8 @@ def _lscpu(field: str) -> str:
 
 
 def vector_extensions() -> list[str]:
-    return [name for name in ("avx2", "avx512f", "asimd") if name in _lscpu("Flags").split()]
+    flags = _lscpu("Flags").split()
+    return [name for name in ("avx2", "avx512f", "avx512_vnni", "asimd") if name in flags]
 
 
 def processor() -> str:
