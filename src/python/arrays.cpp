@@ -180,7 +180,8 @@ Tensor ArrayView::copy() const {
 
 void* allocate_result(void* /*context*/, std::size_t /*index*/, const ingot_output* output) {
   constexpr std::size_t kHeader = sizeof(PyObject) + sizeof(void*);
-  auto* allocation = static_cast<char*>(allocate_block(kHeader + INGOT_ALIGNMENT + output->byte_size));
+  auto* allocation =
+      static_cast<char*>(allocate_block(kHeader + INGOT_ALIGNMENT + output->byte_size));
   if (allocation == nullptr) return nullptr;
   char* data = allocation + kHeader;
   data += -reinterpret_cast<std::uintptr_t>(data) % INGOT_ALIGNMENT;

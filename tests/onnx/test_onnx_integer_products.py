@@ -5,10 +5,10 @@ import re
 import numpy as np
 import onnx
 import pytest
-import runners
 from graph_of_arrays import Graph
 from onnx_cases import compile_model
 
+import runners
 from programs import INGOT, call
 
 U8, I8 = np.uint8, np.int8
