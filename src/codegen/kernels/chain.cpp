@@ -273,7 +273,8 @@ class ChainTask {
     const Lanes& last = panel.vectors.back();
     const auto whole = std::ssize(panel.vectors) - (last.mask ? 1 : 0);
     const Expr top_slot = y * down_.stride % down_.size;
-    for_each_tile(output_width_, {.rows = kPixels, .block_tiles = 1}, [&](Expr x, int count) {
+    const Tiling tiling{.dtype = kFloat, .rows = kPixels, .block_tiles = 1};
+    for_each_tile(output_width_, tiling, [&](Expr x, int count) {
       const auto one_vector = [&](Expr j, const Lanes& active) {
         const Exprs totals =
             window_totals(panel, top_slot, x * (across_.stride * width_) + j, j, count);
