@@ -49,7 +49,7 @@ Dims all_but_last(const Dims& shape) { return {shape.begin(), shape.end() - 1}; 
 Body spread(Operand operand, const Dims& strides) {
   Dims& all = operand.access.strides;
   all = joined({all.begin(), all.end() - 2}, strides);
-  const Body load = Body::load(std::move(operand));
+  Body load = Body::load(std::move(operand));
   if (load.dtype() == DType::kFloat32) return load;
   return Body::combine({.kind = Term::Kind::kApply, .fn = Fn::kCast}, {load});
 }
@@ -101,13 +101,28 @@ std::optional<std::vector<Dims>> cut_by(const Dims& shape, Dims other) {
   return other.empty() ? std::optional(factors) : std::nullopt;
 }
 
+// For each term, whether its last bit could decide something, as in a comparison or a floor.
+std::vector<bool> sensitive_terms(const Body& body) {
+  constexpr std::array kSmooth = {Fn::kAdd, Fn::kSub, Fn::kMul, Fn::kDiv, Fn::kTanh, Fn::kSelect};
+  std::vector<bool> sensitive(body.terms.size());
+  for (std::size_t i = body.terms.size(); i-- > 0;) {
+    const Term& term = body.terms[i];
+    const bool smooth = term.kind == Term::Kind::kApply && std::ranges::count(kSmooth, term.fn) > 0;
+    if (smooth && !sensitive[i]) continue;
+    for (const int argument : term.arguments) sensitive[argument] = true;
+  }
+  return sensitive;
+}
+
 // A division is several times as slow, and the softmax rounds far more than this does.
 void multiply_by_reciprocals(Body& body) {
+  const std::vector<bool> sensitive = sensitive_terms(body);
   Body result;
   std::vector<int> places;
   for (Term term : body.terms) {
     for (int& argument : term.arguments) argument = places[argument];
-    if (term.kind == Term::Kind::kApply && term.fn == Fn::kDiv && term.dtype == DType::kFloat32) {
+    if (term.kind == Term::Kind::kApply && term.fn == Fn::kDiv && term.dtype == DType::kFloat32 &&
+        !sensitive[places.size()]) {
       const Term& divisor = result.terms[term.arguments[1]];
       if (divisor.kind == Term::Kind::kLiteral &&
           std::isnormal(static_cast<float>(1 / divisor.literal.real))) {

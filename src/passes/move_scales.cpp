@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_set>
 
 #include "graph/rewrite.h"
 #include "passes/narrow_weights.h"
@@ -116,8 +117,28 @@ Value* scale_afterwards(Builder& builder, const Node& node) {
   return builder.apply(Fn::kMul, {multiply(node.inputs[0], type.dtype), scales});
 }
 
+// The values that are only clamped, at each end by a comparison and a choice, and then rounded by
+// an addition whose bits are the code. That is how quantising is spelt.
+std::unordered_set<const Value*> only_quantized(const Graph& main) {
+  const auto uses = count_uses(main);
+  std::unordered_set<const Value*> found;
+  for_each_node(main, [&](const Node& node) {
+    if (node.outputs.size() != 1 || !applies(Fn::kBitCast, node.output())) return;
+    if (!applies(Fn::kAdd, node.inputs[0])) return;
+    const Value* x = node.inputs[0]->producer->inputs[0];
+    for (int end = 0; end < 2; ++end) {
+      if (!applies(Fn::kSelect, x)) return;
+      x = x->producer->inputs[1];
+    }
+    if (uses.at(x) == 2) found.insert(x);
+  });
+  return found;
+}
+
 class ScaleMover {
  public:
+  explicit ScaleMover(const Graph& main) : quantized_(only_quantized(main)) {}
+
   Value* operator()(Builder& builder, const Node& node) {
     if (Value* scaled = scale_afterwards(builder, node)) return *sums_.insert(scaled).first;
     const Value* result = node.output();
@@ -127,17 +148,19 @@ class ScaleMover {
       sums_.insert(node.output());
     }
     // Sums are rounded in no particular way, so quantising them needs no exact division.
-    const auto step = applies(Fn::kDiv, result) ? known_splat(node.inputs[1]) : std::nullopt;
+    if (!applies(Fn::kDiv, result) || !quantized_.contains(result)) return nullptr;
+    const auto step = known_splat(node.inputs[1]);
     if (!step || !std::isnormal(static_cast<float>(1 / *step))) return nullptr;
     return builder.apply(Fn::kMul, node.inputs[0], 1 / *step);
   }
 
  private:
+  std::unordered_set<const Value*> quantized_;
   std::unordered_set<Value*> sums_;  // The scaled products, with their biases and ReLUs.
 };
 
 }  // namespace
 
-void move_scales(Module& module) { rewrite(module, ScaleMover()); }
+void move_scales(Module& module) { rewrite(module, ScaleMover(module.main)); }
 
 }  // namespace ingot::passes

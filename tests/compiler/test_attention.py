@@ -99,6 +99,40 @@ def test_keys_that_a_mask_leaves_out_still_pass_on_nan(weights, rows):
     assert_close(compiled(source).run(inputs)["y"], onnx_runtime(source).run(None, inputs)[0])
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_division_that_decides_a_mask_is_exact(rows):
+    """In float32, 41 times its reciprocal is less than 1."""
+    source = model(
+        """(float[2, s, 8] q, float[2, 8, 50] k, float[2, 50, 8] v, float[2, s, 50] distance)
+            => (float[?] y) {
+            product = MatMul(q, k) windows = Div(distance, window) near = Less(windows, one)
+            scores = Where(near, product, lowest) p = Softmax(scores) y = MatMul(p, v)
+        }""",
+        window=np.float32(41),
+        one=np.float32(1),
+        lowest=np.float32(-np.inf),
+    )
+    inputs = random_inputs(source, {"s": rows})
+    inputs["distance"][:] = np.arange(50)
+    executable = compiled(source)
+    assert kernel_kinds(executable) == ["attention"]
+    assert_close(executable.run(inputs)["y"], onnx_runtime(source).run(None, inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("weights", "value"), [("Log(p)", 1), ("Identity(p)", 1e37), ("Identity(p)", np.inf)]
+)
+@pytest.mark.parametrize("rows", [1, 9])
+def test_tiny_weights_count_where_they_are_magnified(weights, value, rows):
+    source = plain(weights=weights)
+    inputs = random_inputs(source, {"b": 1, "s": rows, "t": 40})
+    inputs["q"][:] = 0
+    inputs["mask"][:] = 0
+    inputs["mask"][..., 0] = 80
+    inputs["v"][:, :, -1] = value
+    assert_close(compiled(source).run(inputs)["y"], onnx_runtime(source).run(None, inputs)[0])
+
+
 def test_a_mask_whose_length_has_another_name_may_broadcast():
     sizes = [{"b": 2, "s": s, "t": 20, "total": total} for s in (1, 3) for total in (20, 1)]
     check_is_one_kernel(plain(keys="total"), *sizes)

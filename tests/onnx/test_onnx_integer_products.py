@@ -118,6 +118,15 @@ def test_a_scale_that_varies_along_the_depth_stays_in_front():
     g.assert_matches_reference()
 
 
+def test_dividing_a_qdq_product_is_exact():
+    """In float32, 41 times its reciprocal is less than 1."""
+    g = Graph()
+    w = dequantized(g, np.arange(64, dtype=I8).reshape(1, 64), None, 1)
+    product = g.step("MatMul", g.feed(np.ones((1, 1), np.float32)), w)
+    g.result("Floor", g.step("Div", product, np.float32(41)))
+    g.assert_matches_reference()
+
+
 def test_a_qdq_sum_beyond_int32_does_not_wrap():
     g = Graph()
     depth = 1 << 17

@@ -41,9 +41,20 @@ class Softmax {
 
   Shortcuts emit(Expr tame) {
     const Exprs peaks = score();
-    const Expr live = live_keys(peaks);
-    Exprs scales = exponentiate(peaks, live);
-    Expr suffices = keeps_numbers(anchor_.weights) ? tame : convert(0, DType::kBool);
+    // Otherwise a tiny weight may count: a huge value or a logarithm can make much of it.
+    const Expr plain = keeps_numbers(anchor_.weights) ? tame : convert(0, DType::kBool);
+    const std::vector<Var> sums = accumulators(count_, graph::Scalar{DType::kFloat32}, lanes_);
+    const Var live(padded_length_);
+    when(
+        plain,
+        [&] {
+          drop_masked_keys(peaks, live);
+          exponentiate(exp_for_weights, peaks, live.get(), sums);
+        },
+        [&] { exponentiate(exp_of_nonpositive, peaks, padded_length_, sums); });
+    Exprs scales;
+    for (const Var& sum : sums) scales.push_back(1 / fold_lanes(sum.get(), std::plus<>()));
+    Expr suffices = plain;
     for (const Expr& scale : scales) suffices = suffices & (scale <= 1);  // No NaN, and some key.
     when(~suffices, [&] {
       replace_each([&](int r, Expr key, const Lanes& active, Expr power) {
@@ -51,7 +62,7 @@ class Softmax {
       });
     });
     for (Expr& scale : scales) scale = select(suffices, scale, 1);
-    return {scales, select(suffices, live, padded_length_)};
+    return {scales, select(suffices, live.get(), padded_length_)};
   }
 
  private:
@@ -91,9 +102,8 @@ class Softmax {
   }
 
   // Padding and causal masks leave out the last keys. This gives those their weight of 0.
-  Expr live_keys(const Exprs& peaks) {
-    if (std::ranges::none_of(anchor_.scores.terms, &Term::has_access)) return padded_length_;
-    const Var live(padded_length_);
+  void drop_masked_keys(const Exprs& peaks, const Var& live) {
+    if (std::ranges::none_of(anchor_.scores.terms, &Term::has_access)) return;
     const auto ends_masked = [&] {
       const Expr key = max(live.get() - lanes_, 0);
       Expr counts = convert(0, DType::kBool);
@@ -108,23 +118,18 @@ class Softmax {
         for (int r = 0; r < count_; ++r) at(r, live.get()).store(0, {lanes_});
       });
     });
-    return live.get();
   }
 
-  // Returns the reciprocal of each row's sum.
-  Exprs exponentiate(const Exprs& peaks, Expr end) {
-    const std::vector<Var> sums = accumulators(count_, graph::Scalar{DType::kFloat32}, lanes_);
+  void exponentiate(Expr (*power_of_e)(Expr), const Exprs& peaks, Expr end,
+                    const std::vector<Var>& sums) {
     const auto step = [&](int r, Expr key, const Lanes& /*active*/, Expr score) {
       // This pass alone takes long enough to hide the fetching of the next rows.
       at(count_ + r, key).prefetch_to_level1();
-      const Expr power = exp_for_weights(score - peaks[r]);
+      const Expr power = power_of_e(score - peaks[r]);
       sums[r].set(sums[r].get() + power);
       return power;
     };
     loop(0, end, lanes_, [&](Expr key) { replace(key, {lanes_}, step); });
-    Exprs scales;
-    for (const Var& sum : sums) scales.push_back(1 / fold_lanes(sum.get(), std::plus<>()));
-    return scales;
   }
 
   Task& task_;
