@@ -3,8 +3,11 @@
 import re
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import onnx
@@ -12,6 +15,7 @@ import onnx
 import serving
 from benchmarks import report
 
+ROUNDS = 5
 # Rows, depth and columns.
 MATMULS = ((1024, 1024, 1024), (128, 768, 3072), (1500, 1536, 384))
 # The image's side, the channels before and after, the kernel's side and the stride.
@@ -22,16 +26,26 @@ def measure(thread_counts: Sequence[int]) -> None:
     report.print_heading(
         "Of the FMA peak",
         "From `ingot profile`: the kernel's median speed over a second, against the best that "
-        "multiply-adds in registers reach just afterwards. Winograd's method is off.",
-        *("kernel", "threads", "GFLOP/s", "peak", "share"),
+        "multiply-adds in registers reach just afterwards. Winograd's method is off. "
+        f"Medians of {ROUNDS} interleaved rounds; the range is that of the rounds' shares.",
+        *("kernel", "threads", "GFLOP/s", "peak", "share", "range"),
     )
+    runs: dict[tuple[str, int], list[tuple[float, float]]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "kernel.onnx")
-        for name, model in _models().items():
+        for _, (name, model) in product(range(ROUNDS), _models().items()):
             onnx.save(model, file)
             for threads in thread_counts:
-                speed, peak = _profile(file, threads)
-                report.print_row(name, threads, f"{speed:g}", f"{peak:g}", f"{speed / peak:.0%}")
+                runs[name, threads].append(_profile(file, threads))
+    for (name, threads), rounds in runs.items():
+        shares = [speed / peak for speed, peak in rounds]
+        report.print_row(
+            name,
+            threads,
+            *(f"{median(column):g}" for column in zip(*rounds, strict=True)),
+            f"{median(shares):.0%}",
+            f"{min(shares):.0%} to {max(shares):.0%}",
+        )
 
 
 def _models() -> dict[str, onnx.ModelProto]:

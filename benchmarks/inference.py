@@ -1,10 +1,7 @@
 """The time of a warm call from Python, beside the faster of ONNX Runtime and OpenVINO."""
 
-import multiprocessing
-import os
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +10,7 @@ from statistics import geometric_mean, median
 import numpy as np
 
 import ingot
-from benchmarks import cases, peers, report, saturation, timing
+from benchmarks import avx2_limit, cases, peers, report, saturation, timing
 from benchmarks.cases import Case
 from benchmarks.peers import Runner
 from models import reference, zoo
@@ -29,7 +26,6 @@ QUANTIZED_ERROR = 1.25
 class Plan:
     threads: Sequence[int]
     rounds: int
-    peers: Sequence[str] = tuple(peers.ENGINES)
     target: str = "host"
 
 
@@ -63,7 +59,7 @@ def measure(selected: Sequence[Case], plan: Plan, title: str = "Speed") -> list[
         "A warm call from Python. Ingot's dimensions are left free. Each peer has the fastest of "
         "its settings: shapes free or fixed, and with ONNX Runtime's offline optimiser or without. "
         f"Medians of {plan.rounds} interleaved rounds; the range is that of the rounds' ratios.",
-        *("case", "threads", INGOT, *plan.peers, "ratio to the faster", "range"),
+        *("case", "threads", INGOT, *peers.ENGINES, "ratio to the faster", "range"),
     )
     results = []
     with tempfile.TemporaryDirectory() as folder:
@@ -73,7 +69,7 @@ def measure(selected: Sequence[Case], plan: Plan, title: str = "Speed") -> list[
                 ingot.compile(zoo.path(case.model), target=plan.target, cache=False).save(compiled)
             for threads in plan.threads:
                 results.append(time_case(case, compiled, threads, plan))
-                print_result(results[-1], plan)
+                print_result(results[-1])
     results = [result for result in results if result.case in cases.SUITE]
     print_summary(results)
     return results
@@ -86,12 +82,10 @@ def measure_on_avx2(selected: Sequence[Case], threads: Sequence[int], rounds: in
         reason = "nothing wider, so `speed` measures it" if "avx2" in vectors else "no AVX2"
         print(f"\n## {title}\n\nThis processor has {reason}.")
         return
-    # oneDNN reads its limit once in a process. ONNX Runtime has no such setting.
-    plan = Plan(threads, rounds, [peers.OPENVINO], "x86-64-v3")
-    limit = ("ONEDNN_MAX_CPU_ISA", "AVX2")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.putenv, limit) as child:
-        child.submit(measure, selected, plan, title).result()
-    print("\nONNX Runtime cannot be held to AVX2, and is left out.")
+    try:
+        avx2_limit.run(measure, selected, Plan(threads, rounds, "x86-64-v3"), title)
+    except avx2_limit.UnsupportedError as error:
+        print(f"\n## {title}\n\nThe peers cannot be held, since CPUID cannot trap: {error}.")
 
 
 def time_case(case: Case, compiled: Path, threads: int, plan: Plan) -> Result:
@@ -102,7 +96,7 @@ def time_case(case: Case, compiled: Path, threads: int, plan: Plan) -> Result:
     check(calls[INGOT]())
 
     settings = {}
-    for peer in plan.peers:
+    for peer in peers.ENGINES:
         if case in cases.QUANTIZED and saturation.saturates(peer, case.model):
             continue
         runners = peers.settings(peer, case.model, inputs, threads)
@@ -145,7 +139,7 @@ def _checker(case: Case, inputs: Arrays) -> Callable[[Arrays], None]:
     )
 
 
-def print_result(result: Result, plan: Plan) -> None:
+def print_result(result: Result) -> None:
     def time_of(engine: str) -> str:
         return report.duration(median(result.seconds[engine]))
 
@@ -156,7 +150,7 @@ def print_result(result: Result, plan: Plan) -> None:
         time_of(INGOT),
         *(
             f"{time_of(peer)} ({result.settings[peer]})" if peer in result.settings else absent
-            for peer in plan.peers
+            for peer in peers.ENGINES
         ),
         *timing.ratio_cells(result.ratios),
     )
