@@ -1,7 +1,7 @@
 """The models and inputs that are timed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from models import derived, zoo
@@ -12,7 +12,8 @@ from models.reference import Arrays
 class Case:
     name: str
     model: str
-    inputs: Callable[[], Arrays]
+    # Not compared, so that a case sent to another process is still one of its group.
+    inputs: Callable[[], Arrays] = field(compare=False)
 
 
 def _text_or_image(name: str, model: str, batch: int = 1, length: int = 128) -> Case:
