@@ -25,6 +25,21 @@ def test_the_scattered_mean_of_integers_rounds_down_and_does_not_overflow(dtype)
         assert output.tolist() == [sum(group) // len(group) for group in groups]
 
 
+@pytest.mark.parametrize(("reduction", "last"), [("max", 3), ("min", 2)])
+def test_a_scattered_extreme_keeps_a_nan_of_either_operand(reduction, last):
+    graph = f"""(float[3] x, int64[4] i, float[4] u) => (float[3] y, float[3] z) {{
+        y = ScatterElements<reduction = "{reduction}">(x, i, u)
+        column = Flatten(i)
+        z = ScatterND<reduction = "{reduction}">(x, column, u)
+    }}"""
+    x, u = np.float32([0, np.nan, 2]), np.float32([np.nan, 1.5, 2, 3])
+    outputs = compile_model(parse(graph, opset=18)).run(
+        {"x": x, "i": np.int64([0, 0, 1, 2]), "u": u}
+    )
+    for output in outputs.values():
+        np.testing.assert_array_equal(output, [np.nan, np.nan, last])
+
+
 def test_bool_has_no_scattered_mean():
     graph = """(bool[2] x, int64[2] i) => (bool[2] y) {
         y = ScatterElements<reduction = "mean">(x, i, x)

@@ -330,6 +330,9 @@ def elements(g, x):
         return gathered
     reduction = g.pick(["add", "mul", "max", "min"] + ["none"] * 4 * (shape[axis] == 1))
     updates = g.input(x.dtype, shape) if g.chance(0.5) else gathered
+    if reduction in ("max", "min") and is_float(x.dtype):
+        # ONNX Runtime keeps a NaN in the data, but drops one in the updates.
+        require(not any(np.isnan(wide(value)).any() for value in updates.values))
     return g.add("ScatterElements", x, positions, updates, axis=axis, reduction=reduction)
 
 

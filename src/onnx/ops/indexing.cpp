@@ -197,6 +197,9 @@ Outputs compress(Node& node) {
   return axis != nullptr ? x.take(checked_axis(*axis, x.rank()), kept) : x.flatten().take(0, kept);
 }
 
+constexpr std::string_view kScatteredNan =
+    "`max` and `min` give NaN if any operand is NaN, as in PyTorch.";
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Compress", compress},
     {"Gather", gather},
@@ -205,8 +208,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"NonZero", non_zero, "Strings are not supported."},
     {"OneHot", one_hot},
     {"Scatter", scatter_elements},
-    {"ScatterElements", scatter_elements},
-    {"ScatterND", scatter_nd},
+    {"ScatterElements", scatter_elements, kScatteredNan},
+    {"ScatterND", scatter_nd, kScatteredNan},
     {"Trilu", trilu, "Strings are not supported."},
 });
 
