@@ -151,6 +151,11 @@ struct WindowAxis {
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
   Dim pad_before = 0;
+
+  /// How many positions of the padded input so many `outputs` cover.
+  [[nodiscard]] Dim reach(const Dim& outputs) const {
+    return (outputs - 1) * stride + (size - 1) * dilation + 1;
+  }
   bool operator==(const WindowAxis&) const = default;
 };
 using Window = std::vector<WindowAxis>;

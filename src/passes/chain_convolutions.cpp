@@ -43,9 +43,8 @@ bool is_simple_convolution(const Stage& stage) {
   if (!is_float_image(patches) || !is_float_constant(weights) || stage.shape[1] != 1) return false;
   for (std::size_t i = 0; i < patches.window.size(); ++i) {
     const WindowAxis& axis = patches.window[i];
-    const Dim reach = (patches.output[i] - 1) * axis.stride + axis.size;
     if (axis.dilation != 1 || axis.pad_before != 0 ||
-        !always_at_most(reach, patches.shape[i + 1])) {
+        !always_at_most(axis.reach(patches.output[i]), patches.shape[i + 1])) {
       return false;
     }
   }

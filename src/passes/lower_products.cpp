@@ -51,8 +51,7 @@ Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims&
   View inside = identity_view(static_cast<int>(shape.size()));
   for (std::size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
-    const Dim reach = (output[i] - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
-    shape[i + 1] = max(reach, shape[i + 1] + axis.pad_before);
+    shape[i + 1] = max(axis.reach(output[i]), shape[i + 1] + axis.pad_before);
     inside.axes[i + 1].start = std::exchange(axis.pad_before, 0);
   }
   if (shape == x.shape) return x;

@@ -68,9 +68,8 @@ Value* padded(Builder& builder, const Shifted& x, Window& window, const Dims& ou
   Value* fill = builder.cast(x.zero, DType::kUInt8);
   for (int axis = 2; axis < image->rank(); ++axis) {
     WindowAxis& along = window[axis - 2];
-    const Dim reach = (output[axis] - 1) * along.stride + (along.size - 1) * along.dilation + 1;
     const Dim before = std::exchange(along.pad_before, 0);
-    const Dim after = max(reach - before - image->shape[axis], 0);
+    const Dim after = max(along.reach(output[axis]) - before - image->shape[axis], 0);
     const auto border = [&](const Dim& width) {
       Dims shape = image->shape;
       shape[axis] = width;

@@ -8,7 +8,6 @@
 // Threads share out rows. Without a last convolution panels are independent, so they share out
 // those first, and a band is as tall as it can be.
 #include <algorithm>
-#include <cmath>
 
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/gemm.h"
@@ -28,35 +27,6 @@ using graph::WindowAxis;
 constexpr DType kFloat = DType::kFloat32;
 // Of the output, between two runs of the last convolution.
 constexpr std::int64_t kBandRows = 2;
-
-// The tile that does most useful work on a row of `pixels`, which is all that it can span.
-Tiling tiling_for_row(const StageContext& context, const Dim& pixels, std::int64_t filters) {
-  constexpr int kMostRows = 8;
-  constexpr int kMostVectors = 4;
-  const Geometry& geometry = context.geometry();
-  const int lanes = context.lanes(kFloat);
-  Tiling best{.dtype = kFloat, .lanes = lanes, .block_tiles = 4};
-  double best_rate = 0;
-  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
-    const int spare = vectors + (geometry.fused_multiply_add ? 1 : 2);
-    const int most = std::min(kMostRows, (geometry.vector_registers - spare) / vectors);
-    const double length = pixels.constant() ? std::max(pixels.estimate(), 1.0) : most;
-    const double rows = length / std::ceil(length / most);
-    const double width = vectors * lanes;
-    const auto columns = static_cast<double>(filters);
-    const double filled = columns / (std::ceil(columns / width) * width);
-    // Two multipliers with a latency of four cycles need eight sums to stay busy.
-    const double busy = std::min(rows * vectors / 8, 1.0);
-    // With 512-bit vectors, a cycle may have room for two products but only one load.
-    const double fed = lanes < 16 ? 1 : std::min(0.5 * rows * vectors / (rows + vectors), 1.0);
-    const double rate = filled * busy * fed / (1 + 0.2 / vectors + 0.6 / rows);
-    if (rate <= best_rate) continue;
-    best_rate = rate;
-    best.rows = most;
-    best.vectors = vectors;
-  }
-  return best;
-}
 
 // A convolution of the chain.
 struct Product {

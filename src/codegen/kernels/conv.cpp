@@ -16,8 +16,8 @@ using graph::WindowAxis;
 
 bool stays_inside(const Patches& patches, std::size_t index) {
   const WindowAxis& axis = patches.window[index];
-  const Dim last = (patches.output[index] - 1) * axis.stride + (axis.size - 1) * axis.dilation;
-  return axis.pad_before == 0 && always_at_most(last + 1, patches.shape[index + 1]);
+  return axis.pad_before == 0 &&
+         always_at_most(axis.reach(patches.output[index]), patches.shape[index + 1]);
 }
 
 // Each pixel's patch, as runs of consecutive elements.

@@ -20,21 +20,41 @@ int rows_that_fit(const Geometry& geometry, int group, int vectors) {
 }
 
 // The share of the peak rate that does useful work.
-double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim& n) {
-  const auto rows = static_cast<int>(std::clamp<std::int64_t>(m.bounds().max, 1, most_rows));
+double efficiency(double rows, int vectors, int lanes, double columns) {
   // Two multipliers with a latency of four cycles need eight sums to stay busy.
-  const double busy = std::min(rows * vectors / 8.0, 1.0);
-  const double columns = n.constant() ? std::max<double>(n.estimate(), 1) : 64;
+  const double busy = std::min(rows * vectors / 8, 1.0);
   const double width = vectors * lanes;
   const double filled = columns / (std::ceil(columns / width) * width);
-  const double loads_per_product = static_cast<double>(rows + vectors) / (rows * vectors);
+  const double loads_per_product = (rows + vectors) / (rows * vectors);
   // With 512-bit vectors, a cycle may have room for two products but only one load.
   const double fed = lanes < 16 ? 1 : std::min(0.5 / loads_per_product, 1.0);
   // Wider panels take more of the cache's bandwidth for each product.
   return busy * fed * filled / (1 + 0.2 * loads_per_product + 0.4 / rows);
 }
 
+double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim& n) {
+  const auto rows = static_cast<double>(std::clamp<std::int64_t>(m.bounds().max, 1, most_rows));
+  return efficiency(rows, vectors, lanes, n.constant() ? std::max<double>(n.estimate(), 1) : 64);
+}
+
 }  // namespace
+
+Tiling tiling_for_row(const StageContext& context, const Dim& pixels, std::int64_t filters) {
+  const int lanes = context.lanes(DType::kFloat32);
+  Tiling best{.dtype = DType::kFloat32, .lanes = lanes, .block_tiles = 4};
+  double best_rate = 0;
+  for (int vectors = 1; vectors <= kMaxVectors; ++vectors) {
+    const int most = rows_that_fit(context.geometry(), 1, vectors);
+    const double length = pixels.constant() ? std::max(pixels.estimate(), 1.0) : most;
+    const double rows = length / std::ceil(length / most);
+    const double rate = efficiency(rows, vectors, lanes, static_cast<double>(filters));
+    if (rate <= best_rate) continue;
+    best_rate = rate;
+    best.rows = most;
+    best.vectors = vectors;
+  }
+  return best;
+}
 
 Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
                      std::int64_t unit, const Dim& n, bool prepacked, int group) {

@@ -35,6 +35,9 @@ struct Tiling {
 Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, const Dim& depth,
                      std::int64_t unit, const Dim& n, bool prepacked, int group = 1);
 
+/// The float32 tile that does most useful work on a row of `pixels`, which is all that it can span.
+Tiling tiling_for_row(const StageContext& context, const Dim& pixels, std::int64_t filters);
+
 /// Rows dealt evenly into tiles, and tiles into blocks, so that none is too short to keep the
 /// multipliers busy.
 class RowTiles {

@@ -1,7 +1,6 @@
 #include "codegen/kernels/winograd_points.h"
 
 #include <numbers>
-#include <span>
 
 namespace ingot::codegen::winograd {
 namespace {
@@ -22,9 +21,22 @@ std::array<double, kSide> evaluate_constants(double g0, double g1, double g2) {
   return {g0, at(kA), at(-kA), at(kB), at(-kB), g2};
 }
 
-auto evaluate_columns(std::span<const float> g) {
-  return std::array{evaluate_constants(g[0], g[3], g[6]), evaluate_constants(g[1], g[4], g[7]),
-                    evaluate_constants(g[2], g[5], g[8])};
+// Evaluates each filter's columns, and stores what `finish` makes of each row of the result.
+template <typename Finish>
+Tensor evaluate_columns(const Tensor& weights, int width, Finish finish) {
+  Tensor result(DType::kFloat32, {weights.shape()[0], weights.shape()[1], kSide, width});
+  auto out = result.elements<float>().begin();
+  for (auto g = weights.elements<float>(); !g.empty(); g = g.subspan(kTaps * kTaps)) {
+    const std::array columns = {evaluate_constants(g[0], g[3], g[6]),
+                                evaluate_constants(g[1], g[4], g[7]),
+                                evaluate_constants(g[2], g[5], g[8])};
+    for (int i = 0; i < kSide; ++i) {
+      for (const double value : finish(columns[0][i], columns[1][i], columns[2][i])) {
+        *out++ = static_cast<float>(value);
+      }
+    }
+  }
+  return result;
 }
 
 }  // namespace
@@ -61,29 +73,11 @@ Exprs interpolate(const Exprs& products) {
 }
 
 Tensor evaluate_filters(const Tensor& weights) {
-  Tensor result(DType::kFloat32, {weights.shape()[0], weights.shape()[1], kSide, kSide});
-  auto out = result.elements<float>().begin();
-  for (auto g = weights.elements<float>(); !g.empty(); g = g.subspan(kTaps * kTaps)) {
-    const auto columns = evaluate_columns(g);
-    for (int i = 0; i < kSide; ++i) {
-      for (const double value : evaluate_constants(columns[0][i], columns[1][i], columns[2][i])) {
-        *out++ = static_cast<float>(value);
-      }
-    }
-  }
-  return result;
+  return evaluate_columns(weights, kSide, evaluate_constants);
 }
 
 Tensor evaluate_filter_columns(const Tensor& weights) {
-  Tensor result(DType::kFloat32, {weights.shape()[0], weights.shape()[1], kSide, kTaps});
-  auto out = result.elements<float>().begin();
-  for (auto g = weights.elements<float>(); !g.empty(); g = g.subspan(kTaps * kTaps)) {
-    const auto columns = evaluate_columns(g);
-    for (int i = 0; i < kSide; ++i) {
-      for (const auto& column : columns) *out++ = static_cast<float>(column[i]);
-    }
-  }
-  return result;
+  return evaluate_columns(weights, kTaps, [](auto... taps) { return std::array{taps...}; });
 }
 
 }  // namespace ingot::codegen::winograd
