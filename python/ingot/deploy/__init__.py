@@ -1,0 +1,1 @@
+"""Compilation jobs and endpoints, with the arguments of SageMaker Neo."""
