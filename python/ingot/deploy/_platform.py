@@ -1,7 +1,7 @@
 """What an endpoint needs of the place where it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -14,7 +14,7 @@ State = dict[str, Any]
 class Release:
     """One version of what an endpoint serves."""
 
-    executable: Path  # An .ingot file that may be gone once the call returns.
+    executable: Path  # The endpoint's own .ingot file. It lasts until another release is served.
     replicas: int
     target: str | None  # That of the instance type, if one was given.
     instance_type: str | None
@@ -28,6 +28,7 @@ class Status:
     state: Literal["InService", "Creating", "Updating", "OutOfService"]
     ready_replicas: int
     reason: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)  # More keys for `describe`.
 
 
 class Platform(Protocol):
@@ -53,4 +54,8 @@ class Platform(Protocol):
     def logs(self, name: str, folder: Path, state: State) -> str: ...
 
     def delete(self, name: str, folder: Path, state: State) -> None:
-        """Succeeds too if part or all of the endpoint is gone already."""
+        """Succeeds too if part or all of the endpoint is gone already.
+
+        `state` is empty if the caller of `create` was killed. So before it starts anything,
+        `create` writes to `folder` what it takes to find that again.
+        """
