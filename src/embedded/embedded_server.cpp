@@ -112,7 +112,8 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
   }
 
   std::shared_future<void> stop(std::optional<std::chrono::milliseconds> grace) {
-    const Clock::time_point deadline = Clock::now() + grace.value_or(flags_.server.exit_timeout);
+    const Clock::time_point deadline =
+        Clock::now() + grace.value_or(flags_.server.drain_time + flags_.server.exit_timeout);
     const std::lock_guard lock(mutex_);
     if (stopping_) return next_stop_;
     in_background([self = shared_from_this(), deadline]() mutable {

@@ -34,7 +34,8 @@ class EmbeddedServer {
 
   /// Both are harmless to repeat, and a server that has stopped can start again with its models.
   [[nodiscard]] std::future<void> start(std::stop_token interruption = {});
-  /// Ends any other change. Requests get `grace` to finish, or else --exit-timeout-secs.
+  /// Ends any other change. Requests get `grace` to finish, or else --drain-secs and then
+  /// --exit-timeout-secs.
   std::shared_future<void> stop(std::optional<std::chrono::milliseconds> grace = {});
   /// Ready once the server is neither alive nor stopping.
   [[nodiscard]] std::shared_future<void> stopped() const;

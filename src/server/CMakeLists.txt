@@ -27,8 +27,8 @@ server_sources(config
   complete.cpp config.cpp findings.cpp model_files.cpp parse.cpp policies.cpp print.cpp schema.cpp
   signature.cpp support.cpp validate.cpp)
 server_sources(grpc
-  acceptor.cpp call.cpp call_loop.cpp field_limit.cpp generic_call.cpp grpc_server.cpp health.cpp
-  infer_codec.cpp inference.cpp management.cpp methods.cpp)
+  call.cpp call_loop.cpp field_limit.cpp generic_call.cpp grpc_server.cpp health.cpp
+  infer_codec.cpp inference.cpp management.cpp methods.cpp open_sockets.cpp)
 server_sources(http
   connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
   routes.cpp tls.cpp wire.cpp)
@@ -40,9 +40,9 @@ server_sources(observability
   custom_metrics.cpp log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp
   trace_file.cpp trace_record.cpp)
 server_sources(protocol
-  access.cpp byte_budget.cpp call.cpp classification.cpp compression.cpp header_filter.cpp
-  packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp shared_memory.cpp
-  slow_readers.cpp)
+  acceptor.cpp access.cpp byte_budget.cpp call.cpp classification.cpp compression.cpp
+  header_filter.cpp packing.cpp port.cpp reply.cpp request_builder.cpp service.cpp
+  shared_memory.cpp slow_readers.cpp)
 server_sources(repository
   binding.cpp compiled_model.cpp deployment.cpp fallback.cpp hosted_model.cpp life_cycle.cpp
   listing.cpp loader.cpp model_manager.cpp poll_plan.cpp ragged.cpp repository.cpp reshape.cpp

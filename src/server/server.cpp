@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <algorithm>
+#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -53,7 +54,8 @@ struct Server::Core {
 };
 
 Server::Server(ServerOptions options)
-    : exit_timeout_(options.exit_timeout),
+    : drain_time_(options.drain_time),
+      exit_timeout_(options.exit_timeout),
       finalize_timeout_(options.models.loader.python.finalize_timeout),
       cores_(options.threads > 0 ? std::min(options.threads, thread_count()) : thread_count()),
       core_(std::make_shared<Core>(options, cores_)),
@@ -96,8 +98,24 @@ void Server::start() {
   for (const Listener& listener : listeners_) listener.front_end->start();
 }
 
+/// Closing a connection unannounced would lose a request that is on its way.
+void Server::see_clients_off(Clock::time_point deadline) {
+  // Not for a scraper, which calls too seldom to be waited for.
+  auto serving = listeners_ | std::views::filter([](const Listener& listener) {
+                   return listener.protocol != "metrics";
+                 });
+  for (const Listener& listener : serving) listener.front_end->retire();
+  for (const Listener& listener : serving) {
+    while (listener.front_end->has_clients() && Clock::now() < deadline) {
+      std::this_thread::sleep_for(kStopInterval);
+    }
+  }
+}
+
 void Server::stop(Clock::time_point deadline) {
-  if (service_.draining.exchange(true)) return;
+  if (service_.draining) return;
+  if (drain_time_.count() > 0) see_clients_off(std::min(deadline, Clock::now() + drain_time_));
+  service_.draining = true;
   for (const Listener& listener : listeners_) listener.front_end->drain(deadline);
   repository().drain();
   manager().stop();

@@ -24,13 +24,17 @@ struct ServerOptions {
   std::optional<ListenOptions> http;
   std::optional<ListenOptions> grpc;
   std::optional<ListenOptions> metrics;
+  /// For SageMaker's routes alone. HTTP has them too.
+  std::optional<ListenOptions> sagemaker;
   bool strict_readiness = true;
   bool allow_shared_memory = false;
   /// In bytes; 0 for no response cache.
   std::size_t cache_size = 0;
   std::size_t max_queued_bytes = std::size_t{1} << 30;
   TraceSettings trace;
-  /// How long stop() lets requests finish.
+  /// How long stop() first goes on serving the clients that are connected.
+  std::chrono::milliseconds drain_time{0};
+  /// How long it then lets requests finish.
   std::chrono::milliseconds exit_timeout = std::chrono::seconds(30);
 };
 
@@ -38,7 +42,7 @@ struct ServerOptions {
 class Server {
  public:
   struct Listener {
-    /// "HTTP", "gRPC" or "metrics".
+    /// "HTTP", "gRPC", "SageMaker" or "metrics".
     std::string protocol;
     bool tls = false;
     std::unique_ptr<FrontEnd> front_end;
@@ -65,11 +69,14 @@ class Server {
   /// Returns when the requests and calls that had begun are answered or out of time, and then
   /// interrupts the hosted models that still have any. Harmless to repeat.
   void stop(Clock::time_point deadline);
-  void stop() { stop(Clock::now() + exit_timeout_); }
+  void stop() { stop(Clock::now() + drain_time_ + exit_timeout_); }
 
  private:
   struct Core;
 
+  void see_clients_off(Clock::time_point deadline);
+
+  const std::chrono::milliseconds drain_time_;
   const std::chrono::milliseconds exit_timeout_;
   const std::chrono::milliseconds finalize_timeout_;
   const int cores_;

@@ -2,8 +2,11 @@
 
 #include <semaphore.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
+#include <system_error>
 
 #include "cli/model_file.h"
 #include "cli/serve/flags.h"
@@ -91,15 +94,31 @@ void announce(const server::Server& server, const ServeCall& call) {
   }
 }
 
+/// The server has its own duplicates, which it closes when it stops accepting.
+void close_inherited_sockets(const server::ServerOptions& options) {
+  for (const auto& listener : {options.http, options.grpc}) {
+    if (listener && listener->socket) close(*listener->socket);
+  }
+}
+
+void report_readiness(int descriptor) {
+  if (write(descriptor, "\n", 1) != 1) {
+    log::warning("cannot write to --ready-fd: {}", std::generic_category().message(errno));
+  }
+  close(descriptor);
+}
+
 void serve_until_stopped(const ServeCall& call) {
   raise_file_limit();
   server::Server server(call.server);
+  close_inherited_sockets(call.server);
   load_models(server, call);
   apply_exit_on_error(server, call);
   // A log whose reader has gone must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
   server.start();
   announce(server, call);
+  if (call.ready_descriptor) report_readiness(*call.ready_descriptor);
   while (sem_wait(&stop_requested) != 0) {
   }
   log::info("stopping once the requests in progress are answered");

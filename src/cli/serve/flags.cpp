@@ -1,5 +1,8 @@
 #include "cli/serve/flags.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <set>
@@ -9,6 +12,7 @@
 #include "cli/serve/access_token.h"
 #include "cli/serve/triton_settings.h"
 #include "core/fail.h"
+#include "server/protocol/port.h"
 
 namespace ingot::cli {
 namespace {
@@ -16,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 40;
+/// Whoever shares a socket means to replace its servers while clients are calling.
+constexpr std::chrono::seconds kDrainTimeOfSharedSocket(5);
 
 /// The rest of tritonserver's flags, each of which takes a value.
 constexpr const char* kFlagsWithoutEffect[] = {
@@ -75,6 +81,12 @@ ModelFile parse_model_file(const std::string& text) {
     throw CLI::ValidationError(fmt::format("expected FILE or NAME=FILE, got '{}'", text));
   }
   return model;
+}
+
+void check_writable(int descriptor) {
+  if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY) {
+    fail(Code::kInvalidArgument, "descriptor {} is not open for writing", descriptor);
+  }
 }
 
 /// Triton takes any start of a flag that fits no other, and scripts say `--model-repo`.
@@ -187,6 +199,29 @@ class Flags {
         ->default_str(fmt::format("{}", Seconds(value).count()));
   }
 
+  /// Checked at once, before a file of our own can get the number of one that was not passed on.
+  CLI::Option* descriptor(const std::string& flag, std::optional<int>& value, void (*check)(int),
+                          const char* help) {
+    const auto store = [this, &value, flag, check](int given) {
+      try {
+        if (given <= STDERR_FILENO) {
+          fail(Code::kInvalidArgument, "expected a descriptor above 2, got {}", given);
+        } else if (fcntl(given, F_GETFD) < 0) {
+          fail(Code::kInvalidArgument,
+               "descriptor {} is not open. The server must inherit it, as with Python's pass_fds",
+               given);
+        } else if (!descriptors_.insert(given).second) {
+          fail(Code::kInvalidArgument, "descriptor {} cannot serve two purposes", given);
+        }
+        check(given);
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+      value = given;
+    };
+    return app_.add_option_function<int>(flag, store, help)->type_name("N");
+  }
+
   /// Triton's switches take a value.
   void boolean(const std::string& flag, bool& value, const std::string& help) {
     app_.add_option(flag, value, help)->type_name("BOOL")->default_str(value ? "true" : "false");
@@ -258,6 +293,12 @@ class Flags {
       text("--" + name + "-address", endpoint->options.host, "ADDRESS", "Instead of --host");
       number("--" + name + "-port", endpoint->options.port, 0, UINT16_MAX, "0 picks a free port");
     }
+    for (Endpoint* endpoint : {&http_, &grpc_}) {
+      const std::string start = "--" + endpoint->name;
+      descriptor(start + "-fd", endpoint->options.socket, server::check_listening_socket,
+                 "Accept from this inherited socket, which other processes may share")
+          ->excludes(start + "-address", start + "-port");
+    }
   }
 
   void add_security() {
@@ -317,6 +358,11 @@ class Flags {
     text("--id", call_.server.name, "NAME", "The server's name")->capture_default_str();
     boolean("--strict-readiness", call_.server.strict_readiness,
             "Whether the server is ready only while all its models are");
+    descriptor("--ready-fd", call_.ready_descriptor, check_writable,
+               "Write a byte to this inherited descriptor, and close it, once serving");
+    seconds("--drain-secs", call_.server.drain_time, 0,
+            "How long connected clients are still served when the server stops; 5 with an "
+            "inherited socket");
     seconds("--exit-timeout-secs", call_.server.exit_timeout, 0,
             "How long requests may take to finish when the server stops");
     const std::map<std::string, std::string> levels = {{"false", "0"}, {"true", "1"}};
@@ -404,6 +450,10 @@ class Flags {
       if (given("--tls-cert")) endpoint->options.tls = tls_;
     }
     settle_grpc_tls();
+    if (!given("--drain-secs") && (http_.options.socket || grpc_.options.socket)) {
+      call_.server.drain_time = kDrainTimeOfSharedSocket;
+    }
+    if (call_.dry_run) ignore_if_given("--ready-fd", "with --dry-run");
     call_.max_stream_backlog = limits_.max_stream_backlog;
     call_.server.http = settled(http_, host_);
     call_.server.grpc = settled(grpc_, host_);
@@ -433,12 +483,19 @@ class Flags {
   std::optional<server::ListenOptions> settled(const Endpoint& endpoint, const std::string& host) {
     const std::string address_flag = "--" + endpoint.name + "-address";
     const std::string port_flag = "--" + endpoint.name + "-port";
+    if (!endpoint.allowed && endpoint.options.socket) {
+      throw CLI::ValidationError(
+          fmt::format("--{0}-fd cannot go with --allow-{0}=false", endpoint.name));
+    }
     if (!endpoint.allowed) return {};
     server::ListenOptions options = endpoint.options;
     options.limits = limits_;
+    options.drain_time = call_.server.drain_time;
     if (!given(address_flag)) options.host = host;
     // Whoever asks for a free HTTP port does not want to fail on another that they never named.
-    if (!given(port_flag) && http_.options.port == 0) options.port = 0;
+    // Nor do processes that share a socket.
+    const bool any_port = http_.options.port == 0 || http_.options.socket || grpc_.options.socket;
+    if (!given(port_flag) && any_port) options.port = 0;
     return options;
   }
 
@@ -449,6 +506,7 @@ class Flags {
   Endpoint http_{.name = "http", .options = {.port = 8000}};
   Endpoint grpc_{.name = "grpc", .options = {.port = 8001}};
   Endpoint metrics_{.name = "metrics", .options = {.port = 8002}};
+  std::set<int> descriptors_;
   server::Limits limits_;
   std::size_t max_message_size_ = limits_.max_body_size;
   fs::path token_file_;
@@ -484,6 +542,8 @@ std::string as_flag(const CLI::App& app, const std::string& keyword, const std::
     refuse("only the command prints its help: run `ingot serve --help`");
   } else if (flag == "--dry-run") {
     refuse("only the command has a dry run. Adding a model checks it, without a start");
+  } else if (flag == "--ready-fd") {
+    refuse("only the command reports that it is ready. start() returns once the server is");
   } else if (repeats && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll) {
     refuse("expected one value, got several");
   }

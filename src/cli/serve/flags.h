@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,6 +26,8 @@ struct ServeCall {
   std::size_t max_stream_backlog = 0;
   bool exit_on_error = true;
   bool dry_run = false;
+  /// Takes a byte once the server serves.
+  std::optional<int> ready_descriptor;
   /// As update_log_settings() takes them.
   server::Parameters log_settings;
   std::filesystem::path log_file;

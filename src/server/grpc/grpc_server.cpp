@@ -7,6 +7,9 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -16,11 +19,11 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/file.h"
-#include "server/grpc/acceptor.h"
 #include "server/grpc/call_loop.h"
 #include "server/grpc/methods.h"
+#include "server/grpc/open_sockets.h"
 #include "server/http/tls.h"
-#include "server/protocol/port.h"
+#include "server/protocol/acceptor.h"
 
 namespace ingot::server {
 namespace rpc {
@@ -35,6 +38,8 @@ constexpr std::size_t kBookkeepingBytes = 64 << 20;
 /// After the last call, how long clients have to take the last bytes and hang up. gRPC would wait
 /// 20 seconds for one that is not looking at its connection.
 constexpr auto kParting = 500ms;
+/// Below this, clients would do little but reconnect.
+constexpr auto kLeastAge = 500ms;
 
 std::string contents_of(const std::filesystem::path& path) {
   const File file(path);
@@ -56,7 +61,9 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsF
   return grpc::SslServerCredentials(options);
 }
 
-void set_limits(grpc::ServerBuilder& builder, const Limits& limits, const ByteBudget& budget) {
+void set_limits(grpc::ServerBuilder& builder, const ListenOptions& options,
+                const ByteBudget& budget) {
+  const Limits& limits = options.limits;
   const auto set = [&](const char* name, std::uint64_t value) {
     // INT_MAX would mean "never" or "no limit".
     builder.AddChannelArgument(name, static_cast<int>(std::min<std::uint64_t>(value, INT_MAX - 1)));
@@ -84,6 +91,12 @@ void set_limits(grpc::ServerBuilder& builder, const Limits& limits, const ByteBu
   set(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // By default, gRPC hangs up on clients that have keepalive pings of their own.
   set(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+
+  // A shutdown cancels the calls that cross its GOAWAY on the wire. Only a connection's age sends
+  // its client away without loss, so none is kept for as long as a drain lasts. Open calls go on.
+  if (options.drain_time > 0ms) {
+    set_time(GRPC_ARG_MAX_CONNECTION_AGE_MS, std::max(options.drain_time / 2, kLeastAge));
+  }
 }
 
 gpr_timespec time_until(Clock::time_point deadline) {
@@ -95,12 +108,12 @@ gpr_timespec time_until(Clock::time_point deadline) {
 class GrpcServer final : public FrontEnd {
  public:
   GrpcServer(const ListenOptions& options, Service& service, int threads)
-      : port_(options.host, options.port, "--grpc-port"),
+      : port_(options, "--grpc-port"),
         site_{service, options, port_.is_loopback(), HeaderFilter(options.header_forward_pattern)},
         context_{generic_service_, [this](Call& call) { return dispatch(site_, call); },
                  options.limits} {
     grpc::ServerBuilder builder;
-    set_limits(builder, options.limits, service.request_bytes);
+    set_limits(builder, options, service.request_bytes);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.RegisterAsyncGenericService(&generic_service_);
     entrance_ = builder.experimental().AddExternalConnectionAcceptor(
@@ -119,13 +132,11 @@ class GrpcServer final : public FrontEnd {
   }
 
   void start() override {
-    port_.listen();
-    acceptor_.emplace(port_, site_.options.limits.max_connections, [this](int socket) {
-      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
-          .listener_fd = port_.descriptor(), .fd = socket};
-      entrance_->HandleNewConnection(&connection);
-    });
+    acceptor_.emplace(port_, [this](int socket) { adopt(socket); });
   }
+
+  void retire() override { acceptor_.reset(); }
+  [[nodiscard]] bool has_clients() override { return sockets_.at_least(1); }
 
   void drain(Clock::time_point deadline) override {
     deadline_ = std::min(deadline_, deadline);
@@ -153,6 +164,21 @@ class GrpcServer final : public FrontEnd {
   [[nodiscard]] bool is_loopback() const override { return site_.loopback; }
 
  private:
+  /// gRPC's own listener has no limit on connections, and cannot take its port before it serves.
+  void adopt(int socket) {
+    const std::size_t limit = site_.options.limits.max_connections;
+    if (sockets_.at_least(limit)) {
+      close(socket);
+      fail(Code::kUnavailable, "{} are open already. Raise --max-connections", limit);
+    }
+    const int yes = 1;
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    sockets_.add(socket);
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+        .listener_fd = port_.descriptor(), .fd = socket};
+    entrance_->HandleNewConnection(&connection);
+  }
+
   Port port_;
   const Site site_;
   grpc::AsyncGenericService generic_service_;
@@ -162,6 +188,7 @@ class GrpcServer final : public FrontEnd {
   // Before the server, whose destructor shuts it down if the constructor fails.
   std::deque<CallLoop> loops_;
   std::unique_ptr<grpc::Server> server_;
+  OpenSockets sockets_;
   std::optional<Acceptor> acceptor_;
 
   Clock::time_point deadline_ = Clock::time_point::max();

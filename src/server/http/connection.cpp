@@ -246,7 +246,7 @@ void Connection::respond(HttpResponse response) {
 
 void Connection::write_response(HttpResponse response) {
   response_ = std::move(response);
-  form_.keep_alive &= reusable_;
+  form_.keep_alive &= reusable_ && !site_.retiring;
   write_head(head_, response_, form_.keep_alive);
   add_output(head_.data(), head_.size());
   if (!form_.head_only) {
@@ -288,7 +288,7 @@ void Connection::write_events() {
 
   head_.clear();
   if (!std::exchange(streaming_, true)) {
-    form_.keep_alive &= reusable_ && form_.chunked;
+    form_.keep_alive &= reusable_ && !site_.retiring && form_.chunked;
     write_events_head(head_, form_);
   }
   std::string& text = response_.text = std::move(events->text);

@@ -30,6 +30,8 @@ struct Site {
   std::atomic<std::size_t> sockets = 0;
   /// Those of them that are within Limits::max_connections.
   std::atomic<std::size_t> admitted = 0;
+  /// Whether each response is its connection's last, and says so.
+  std::atomic<bool> retiring = false;
 };
 
 /// One client's socket. It handles a request at a time, and goes on reading meanwhile, which is how

@@ -16,6 +16,11 @@ class FrontEnd {
 
   /// Begins to accept clients.
   virtual void start() = 0;
+  /// Stops accepting clients, and returns at once. Those that are connected are still served, and
+  /// asked to take their next requests elsewhere.
+  virtual void retire() = 0;
+  /// Only after retire().
+  [[nodiscard]] virtual bool has_clients() = 0;
   /// Stops accepting clients and requests, and returns at once. Requests that have begun may go on
   /// until `deadline`, and are then cancelled.
   virtual void drain(Clock::time_point deadline) = 0;

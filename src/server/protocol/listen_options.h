@@ -36,11 +36,18 @@ struct ListenOptions {
   std::string host = "127.0.0.1";
   /// 0 picks a free one.
   std::uint16_t port = 0;
+  /// A listening socket to use in place of those two. It stays its owner's: the front end works on
+  /// a duplicate.
+  std::optional<int> socket;
+  /// How long clients get to move elsewhere after FrontEnd::retire().
+  std::chrono::milliseconds drain_time{0};
   std::optional<TlsFiles> tls;
   Limits limits;
   AccessOptions access;
   /// As for HeaderFilter.
   std::string header_forward_pattern;
+  /// What POST /invocations runs. If empty, the only model.
+  std::string default_model;
 };
 
 }  // namespace ingot::server

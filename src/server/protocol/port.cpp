@@ -1,6 +1,7 @@
 #include "server/protocol/port.h"
 
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -23,26 +24,65 @@ Addresses resolve(const std::string& host, std::uint16_t port) {
   return {found, freeaddrinfo};
 }
 
-std::string digits_of(const addrinfo& address) {
+std::string digits_of(const sockaddr* address, socklen_t size) {
   char digits[NI_MAXHOST] = "";
-  getnameinfo(address.ai_addr, address.ai_addrlen, digits, sizeof digits, nullptr, 0,
-              NI_NUMERICHOST);
+  getnameinfo(address, size, digits, sizeof digits, nullptr, 0, NI_NUMERICHOST);
   return digits;
 }
 
-std::uint16_t port_of(int socket) {
-  sockaddr_in6 address{};  // IPv4 keeps its port in the same place.
+/// Has room for an IPv4 address too, which keeps its port in the same place.
+sockaddr_in6 address_of(int socket) {
+  sockaddr_in6 address{};
   socklen_t size = sizeof address;
   getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin6_port);
+  return address;
+}
+
+/// -1 if `descriptor` is no socket.
+int socket_option(int descriptor, int name) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  return getsockopt(descriptor, SOL_SOCKET, name, &value, &size) == 0 ? value : -1;
 }
 
 }  // namespace
 
-Port::Port(const std::string& host, std::uint16_t number, std::string_view flag)
-    : flag_(flag), socket_(-1, host), number_(number) {
-  const Addresses address = resolve(host, number);
-  host_ = digits_of(*address);
+void check_listening_socket(int descriptor) {
+  if (socket_option(descriptor, SO_PROTOCOL) != IPPROTO_TCP) {
+    fail(Code::kInvalidArgument, "descriptor {} is not a TCP socket", descriptor);
+  }
+  if (socket_option(descriptor, SO_ACCEPTCONN) != 1) {
+    fail(Code::kInvalidArgument, "descriptor {} is not listening. Call listen() on it first",
+         descriptor);
+  }
+}
+
+Port::Port(const ListenOptions& options, std::string_view flag)
+    : flag_(flag),
+      shared_(options.socket.has_value()),
+      socket_(-1, options.host),
+      number_(options.port) {
+  if (options.socket) {
+    share(*options.socket);
+  } else {
+    take(options.host);
+  }
+  number_ = ntohs(address_of(descriptor()).sin6_port);
+}
+
+void Port::share(int socket) {
+  // Again, since a program may have closed it between two starts.
+  check_listening_socket(socket);
+  const sockaddr_in6 address = address_of(socket);
+  host_ = digits_of(reinterpret_cast<const sockaddr*>(&address), sizeof address);
+  const int duplicate = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+  if (duplicate < 0) fail_with_errno("listen on", host_);
+  socket_ = File(duplicate, host_);
+}
+
+void Port::take(const std::string& host) {
+  const Addresses address = resolve(host, number_);
+  host_ = digits_of(address->ai_addr, address->ai_addrlen);
   const int opened = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (opened < 0) fail_to_listen();
   socket_ = File(opened, host);
@@ -53,13 +93,21 @@ Port::Port(const std::string& host, std::uint16_t number, std::string_view flag)
     reuse_address();
     if (bind(descriptor(), address->ai_addr, address->ai_addrlen) != 0) fail_to_listen();
   }
-  number_ = port_of(descriptor());
 }
 
 void Port::listen() {
+  // Another process may take the client that woke this one.
+  fcntl(descriptor(), F_SETFL, fcntl(descriptor(), F_GETFL) | O_NONBLOCK);
+  if (shared_) return;
   // Connections inherit this, and so let a restart take the port before they have expired.
   reuse_address();
   if (::listen(descriptor(), SOMAXCONN) != 0) fail_to_listen();
+}
+
+void Port::stop_listening() {
+  // Closing would not do if the program has forked.
+  if (!shared_) shutdown(descriptor(), SHUT_RDWR);
+  socket_ = File(-1, host_);
 }
 
 std::string Port::address() const {
@@ -67,7 +115,9 @@ std::string Port::address() const {
                                               : fmt::format("[{}]:{}", host_, number_);
 }
 
-bool Port::is_loopback() const { return host_.starts_with("127.") || host_ == "::1"; }
+bool Port::is_loopback() const {
+  return host_.starts_with("127.") || host_.starts_with("::ffff:127.") || host_ == "::1";
+}
 
 void Port::reuse_address() const {
   const int yes = 1;

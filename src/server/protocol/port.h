@@ -5,16 +5,21 @@
 #include <string_view>
 
 #include "engine/file.h"
+#include "server/protocol/listen_options.h"
 
 namespace ingot::server {
 
-/// A TCP address that this process has taken. Clients are turned away until listen().
+/// A TCP address that this process has taken, or shares with others. On one of its own, clients are
+/// turned away until listen().
 class Port {
  public:
-  /// `number` 0 picks a free one. Throws, and names `flag` if the port is busy.
-  Port(const std::string& host, std::uint16_t number, std::string_view flag);
+  /// Throws, and names `flag` if the port is busy.
+  Port(const ListenOptions& options, std::string_view flag);
 
+  /// The socket does not block from here on.
   void listen();
+  /// A shared socket goes on listening for the others.
+  void stop_listening();
 
   [[nodiscard]] int descriptor() const { return socket_.descriptor(); }
   /// Such as "127.0.0.1:8000" or "[::1]:8000".
@@ -23,14 +28,20 @@ class Port {
   [[nodiscard]] bool is_loopback() const;
 
  private:
+  void take(const std::string& host);
+  void share(int socket);
   void reuse_address() const;
   [[noreturn]] void fail_to_listen() const;
 
   std::string flag_;
+  bool shared_;
   File socket_;
   /// In digits.
   std::string host_;
   std::uint16_t number_;
 };
+
+/// Throws unless `descriptor` is a TCP socket that listens.
+void check_listening_socket(int descriptor);
 
 }  // namespace ingot::server
