@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(ingot VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INGOT_BUILD_TESTS "Build the C++ tests" OFF)
-option(INGOT_RUNTIME_ONLY "Build only the runtime and ingot-run, as for a device" OFF)
+option(INGOT_RUNTIME_ONLY "Build only the runtime and ingot-run, as for a device"
+       ${CMAKE_CROSSCOMPILING})
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 set(INGOT_SANITIZE "" CACHE STRING "Sanitizers for the server and its tests, as for -fsanitize")
 

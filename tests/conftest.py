@@ -8,14 +8,16 @@ from triton_clients import Protocol
 # Read when ONNX Runtime is imported, which happens while the tests are collected.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+OPTIONAL_MARKERS = ("full", "zoo", "emulated")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
-    parser.addoption("--zoo", action="store_true", help="also run the tests marked `zoo`")
+    for marker in OPTIONAL_MARKERS:
+        parser.addoption(f"--{marker}", action="store_true", help=f"also run the `{marker}` tests")
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker in ("full", "zoo"):
+    for marker in OPTIONAL_MARKERS:
         if not config.getoption(marker):
             marked = [item for item in items if item.get_closest_marker(marker)]
             config.hook.pytest_deselected(items=marked)

@@ -4,16 +4,25 @@ import functools
 import os
 import platform
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import ingot
 from programs import CHECKOUT, call
 
 X86_FLAGS = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl"}
-TARGETS = [*X86_FLAGS, "linux-arm64"]
+TARGETS = [*X86_FLAGS, "linux-arm64", "linux-armv7-hard"]
 X86_FLAGS["x86-64-v4-vnni"] = "avx512_vnni"  # It differs only in integer products.
+
+# By toolchain file. The CPUs have no more than the targets promise: a Cortex-A9 cannot divide.
+EMULATORS = {
+    "linux-arm64": ("qemu-aarch64", "/usr/aarch64-linux-gnu", "cortex-a53"),
+    "linux-armv7-hard": ("qemu-arm", "/usr/arm-linux-gnueabihf", "cortex-a9"),
+    "linux-armv7-soft": ("qemu-arm", "/usr/arm-linux-gnueabi", "cortex-a9"),
+}
 
 
 def runs_natively(target):
@@ -23,29 +32,31 @@ def runs_natively(target):
 
 
 @functools.cache
-def arm64_command(build):
-    """Cross-compiles ingot-run, and returns the command that runs it."""
-    settings = {
-        "INGOT_RUNTIME_ONLY": "ON",
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
-    }
-    flags = [f"-D{name}={value}" for name, value in settings.items()]
-    call("cmake", "-S", CHECKOUT, "-B", build, "-G", "Ninja", *flags)
-    call("cmake", "--build", build, "--parallel", len(os.sched_getaffinity(0)))
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", build / "ingot/bin/ingot-run"]
+def cross_build(toolchain):
+    """The folder that holds bin/ingot-run and lib/libingot_runtime.so."""
+    build = CHECKOUT / "build" / toolchain
+    with FileLock(build.with_suffix(".lock")):
+        file = CHECKOUT / "cmake" / "toolchains" / f"{toolchain}.cmake"
+        flags = ["-G", "Ninja", "--toolchain", file, "-DINGOT_WERROR=ON"]
+        call("cmake", "--fresh", "-S", CHECKOUT, "-B", build, *flags)
+        call("cmake", "--build", build, "--parallel", len(os.sched_getaffinity(0)))
+    return build / "ingot"
+
+
+def emulated_command(toolchain, cpu=None):
+    qemu, libraries, least_cpu = EMULATORS[toolchain]
+    program = cross_build(toolchain) / "bin" / "ingot-run"
+    return [qemu, "-L", libraries, "-cpu", cpu or least_cpu, program]
 
 
 def run_by_command(command, path, inputs):
     """`command` is some ingot-run. Its files go beside `path`."""
     arguments = []
-    for name, array in inputs.items():
-        np.save(path.parent / name, array)
-        arguments += ["--input", f"{name}={name}.npy"]
+    for index, (name, array) in enumerate(inputs.items()):
+        np.save(path.parent / f"input{index}", array)
+        arguments += ["--input", f"{name}=input{index}.npy"]
     call(*command, path, *arguments, "-o", "out", cwd=path.parent)
-    return {each.stem: np.load(each) for each in (path.parent / "out").iterdir()}
+    return {unquote(each.stem): np.load(each) for each in (path.parent / "out").iterdir()}
 
 
 def runner_for(source, target, tmp_path_factory):
@@ -57,9 +68,8 @@ def runner_for(source, target, tmp_path_factory):
         pytest.skip("other processors are emulated only from x86-64")
     path = tmp_path_factory.mktemp("emulated") / "m.ingot"
     executable.save(path)
-    if target == "linux-arm64":
-        command = arm64_command(tmp_path_factory.getbasetemp() / "arm64")
-        return functools.partial(run_by_command, command, path)
+    if target in EMULATORS:
+        return functools.partial(run_by_command, emulated_command(target), path)
     import avx512_emulator  # Its package is installed on x86-64 only.
 
     return functools.partial(avx512_emulator.run, path)

@@ -28,6 +28,7 @@ from ingot._native import Executable, __version__
 from ingot._request import Request
 from ingot._server import Server
 from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
+from ingot._targets import Target, targets
 from ingot._tensor_spec import TensorSpec
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "Server",
     "StepIO",
     "StepIOCallback",
+    "Target",
     "TensorSpec",
     "TimeoutAction",
     "UnrecoverableError",
@@ -65,6 +67,7 @@ __all__ = [
     "model_of",
     "pad_batch",
     "sample",
+    "targets",
 ]
 
 _log.follow_logger()

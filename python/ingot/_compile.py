@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from ingot import _native
 from ingot._convert.formats import format_of
 from ingot._errors import Error, InvalidArgument
+from ingot._targets import TargetSpec, target_text
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -32,7 +33,7 @@ def compile(
     model: object,
     *,
     example_inputs: object = None,
-    target: str | Sequence[str] = "host",
+    target: TargetSpec | Sequence[TargetSpec] = "host",
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -205,9 +206,9 @@ def _model(model: object) -> str | bytes:
 
 def _targets(target: object) -> list[str]:
     names: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
-    if not all(isinstance(name, str) for name in names):
-        raise _wrong("target", "a name or a list of names", target)
-    return names
+    if not all(isinstance(name, str | Mapping) for name in names):
+        raise _wrong("target", "a name, a dict of settings or a list of those", target)
+    return [target_text(name) for name in names]
 
 
 def _items(place: str, mapping: object) -> Iterable[tuple[str, Any]]:

@@ -18,6 +18,7 @@ from ingot._compile import (
     _path,
     _wrong,
 )
+from ingot._targets import TargetSpec
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -135,7 +136,7 @@ class InferenceSession:
         dims: Mapping[str, int] | None = None,
         profile_dir: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
-        target: str | Sequence[str] = "host",
+        target: TargetSpec | Sequence[TargetSpec] = "host",
         threads: int | None = None,
     ) -> None:
         if not isinstance(data_flow, DataFlow):

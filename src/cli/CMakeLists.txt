@@ -7,7 +7,8 @@ add_library(ingot_cli_flags STATIC
 ingot_export_headers(ingot_cli_flags cli)
 target_link_libraries(ingot_cli_flags PUBLIC ingot CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(ingot_cli bench.cpp cache.cpp check.cpp inputs.cpp inspect.cpp main.cpp run.cpp)
+add_executable(ingot_cli
+  bench.cpp cache.cpp check.cpp inputs.cpp inspect.cpp main.cpp run.cpp targets.cpp)
 target_sources(ingot_cli PRIVATE
   profile/charts.cpp profile/command.cpp profile/figures.cpp profile/page.cpp profile/roofline.cpp
   profile/table.cpp profile/trace.cpp profile/workload.cpp)
@@ -36,6 +37,6 @@ endif()
 # None of these is hot, and optimising CLI11 and nlohmann-json would double the build time.
 target_compile_options(ingot_cli_flags PRIVATE -O0)
 set_source_files_properties(cache.cpp check.cpp inspect.cpp main.cpp profile/charts.cpp
-  profile/page.cpp profile/table.cpp profile/trace.cpp profile/workload.cpp
+  profile/page.cpp profile/table.cpp profile/trace.cpp profile/workload.cpp targets.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(ingot_cli_serve PRIVATE -O0)

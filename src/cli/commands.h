@@ -27,6 +27,8 @@ void profile(const Executable& executable, const std::filesystem::path& model,
              const std::vector<std::string>& inputs, int threads, ProfileFormat format,
              const std::string& output);
 
+void list_targets(bool as_json);
+
 /// Both work on the cache that the environment names.
 void list_cache();
 void clear_cache();

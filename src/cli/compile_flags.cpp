@@ -95,7 +95,7 @@ void CompileFlags::add_conversion_to(CLI::App& app) {
 }
 
 void CompileFlags::add_target_to(CLI::App& app) {
-  add_repeated(app, "--target", "NAME", "Compile for this processor (default: host); may repeat")
+  add_repeated(app, "--target", "NAME", "One of `ingot targets` (default: host); may repeat")
       ->each([this](const std::string& target) { targets_.push_back(target); });
   app.add_option("--input")
       ->description("An example to convert another framework's model with")

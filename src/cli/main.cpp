@@ -7,6 +7,7 @@
 #include "cli/check.h"
 #include "cli/commands.h"
 #include "cli/compile_flags.h"
+#include "cli/interpreter.h"
 #include "cli/program.h"
 #include "core/fail.h"
 #include "core/log.h"
@@ -132,19 +133,37 @@ int dispatch(int argc, char** argv) {
   cache.add_subcommand("clear", "Remove every entry");
   cache.require_subcommand(0, 1);
 
+  CLI::App& targets = *app.add_subcommand("targets", "List the processors and devices");
+  targets.add_flag("--json", arguments.json, "Print JSON");
+
   app.add_subcommand("serve", "Serve models over HTTP and gRPC");
+  // Python parses the rest of these two, --help included.
+  const auto add_python_command = [&](const char* name, const char* help) {
+    app.add_subcommand(name, help)->prefix_command()->set_help_flag();
+  };
+  add_python_command("deploy", "Serve a model as an endpoint that outlives this command");
+  add_python_command("endpoint", "List, describe, update or delete endpoints, or show their logs");
   // Only now, or the commands would inherit it. An unknown command is then ours to report.
   app.prefix_command();
 
   return run_program(app, argc, argv, [&] {
+    if (app.got_subcommand("deploy") || app.got_subcommand("endpoint")) {
+      hand_over_to_python("ingot.deploy", {argv + 1, argv + argc});
+    }
     if (const auto unknown = app.remaining(); !unknown.empty() || app.get_subcommands().empty()) {
       throw CLI::ValidationError(
-          "expected a command: compile, run, inspect, check, bench, profile, cache or serve" +
+          "expected a command: compile, run, inspect, check, bench, profile, cache, targets, "
+          "serve, "
+          "deploy or endpoint" +
           (unknown.empty() ? "" : fmt::format("; got '{}'", unknown[0])));
     }
     if (cache.parsed()) {
       if (cache.get_subcommands().empty()) throw CLI::ValidationError("expected list or clear");
       list.parsed() ? list_cache() : clear_cache();
+      return;
+    }
+    if (targets.parsed()) {
+      list_targets(arguments.json);
       return;
     }
     if (compile.parsed()) {

@@ -8,7 +8,7 @@ ingot_library(codegen USES graph SOURCES
   kernels/attention_in_tiles.cpp kernels/attention_weights.cpp shuffle.cpp
   control_flow.cpp frame.cpp functions.cpp generate.cpp host.cpp kernel_context.cpp kernel_set.cpp
   lang_arithmetic.cpp lang_control.cpp lang_dot.cpp lang_memory.cpp link.cpp program.cpp symbols.cpp
-  target.cpp vector_math.cpp weights.cpp
+  arm_helpers.cpp machine.cpp vector_math.cpp weights.cpp
   kernels/body.cpp kernels/channelwise.cpp kernels/conv.cpp kernels/gemm.cpp kernels/loops.cpp
   kernels/left_rows.cpp kernels/panels.cpp
   kernels/map.cpp kernels/matmul.cpp kernels/ordered.cpp kernels/reduce.cpp

@@ -9,7 +9,9 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
+#include "codegen/arm_helpers.h"
 #include "codegen/link.h"
+#include "codegen/machine.h"
 #include "codegen/program.h"
 #include "core/fail.h"
 
@@ -18,7 +20,7 @@ namespace {
 
 constexpr std::string_view kEntry = "ingot_main";
 
-std::unique_ptr<llvm::TargetMachine> machine_for(const InstructionSet& instructions) {
+std::unique_ptr<llvm::TargetMachine> back_end_for(const Machine& machine) {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
@@ -27,26 +29,31 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const InstructionSet& instructi
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeARMTargetInfo();
+  LLVMInitializeARMTarget();
+  LLVMInitializeARMTargetMC();
+  LLVMInitializeARMAsmPrinter();
   std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(instructions.triple, error);
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(machine.triple, error);
   if (target == nullptr) fail(Code::kUnsupported, "{}", error);
   llvm::TargetOptions options;
   options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the listing.
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      instructions.triple, instructions.cpu, instructions.extensions, options, llvm::Reloc::PIC_));
+      machine.triple, machine.cpu, machine.extensions, options, llvm::Reloc::PIC_));
 }
 
 // The kernels are already vectorised and unrolled as they should be; this only tidies them.
-void optimize(llvm::Module& module, llvm::TargetMachine& machine, const Geometry& geometry) {
+void optimize(llvm::Module& module, llvm::TargetMachine& back_end, const Machine& machine) {
   std::string problems;
   llvm::raw_string_ostream stream(problems);
   if (llvm::verifyModule(module, &stream)) fail(Code::kInternal, "invalid LLVM IR: {}", problems);
 
-  const std::string vector_bits = std::to_string(geometry.vector_bytes * 8);
+  const std::string vector_bits = std::to_string(machine.geometry.vector_bytes * 8);
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     function.setDoesNotThrow();
     function.addFnAttr("no-builtins");
+    if (!machine.tuned_for.empty()) function.addFnAttr("tune-cpu", machine.tuned_for);
     // Otherwise x86 splits 512-bit vectors in two.
     function.addFnAttr("min-legal-vector-width", vector_bits);
     function.addFnAttr("prefer-vector-width", vector_bits);
@@ -57,15 +64,15 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, const Geometry
       llvm::wrap(&module),
       "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
       "early-cse,simplifycfg),constmerge",
-      reinterpret_cast<LLVMTargetMachineRef>(&machine), options)));
+      reinterpret_cast<LLVMTargetMachineRef>(&back_end), options)));
   LLVMDisposePassBuilderOptions(options);
 }
 
-std::string emit(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
+std::string emit(llvm::Module& module, llvm::TargetMachine& back_end, llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;
-  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
+  if (back_end.addPassesToEmitFile(passes, stream, nullptr, type)) {
     fail(Code::kInternal, "LLVM cannot emit code for {}", module.getTargetTriple());
   }
   passes.run(module);
@@ -76,23 +83,25 @@ std::string emit(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeG
 
 Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, const Target& target,
                  const Switches& switches, const Listing& listing) {
-  const auto machine = machine_for(target.instructions);
+  const Machine machine = machine_of(target);
+  const auto back_end = back_end_for(machine);
   llvm::LLVMContext context;
   llvm::Module code("ingot", context);
-  code.setTargetTriple(target.instructions.triple);
-  code.setDataLayout(machine->createDataLayout());
+  code.setTargetTriple(machine.triple);
+  code.setDataLayout(back_end->createDataLayout());
 
-  Variant variant{&target};
+  Variant variant{target};
   const SymbolTable symbols(module);
-  emit_program({code, target.geometry, symbols, switches}, kEntry, module, plan, variant.weights);
-  optimize(code, *machine, target.geometry);
+  emit_program({code, machine.geometry, symbols, switches}, kEntry, module, plan, variant.weights);
+  if (back_end->getTargetTriple().isARM()) add_arm_helpers(code);
+  optimize(code, *back_end, machine);
   if (listing) {
     std::string text;
     llvm::raw_string_ostream(text) << code;
     listing("ll", text);
-    listing("s", emit(*llvm::CloneModule(code), *machine, llvm::CodeGenFileType::AssemblyFile));
+    listing("s", emit(*llvm::CloneModule(code), *back_end, llvm::CodeGenFileType::AssemblyFile));
   }
-  variant.image = link(emit(code, *machine, llvm::CodeGenFileType::ObjectFile), kEntry);
+  variant.image = link(emit(code, *back_end, llvm::CodeGenFileType::ObjectFile), kEntry);
   return variant;
 }
 

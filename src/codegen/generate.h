@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "codegen/target.h"
 #include "codegen/weights.h"
 #include "core/switches.h"
+#include "core/target.h"
 #include "graph/memory_plan.h"
 
 namespace ingot::codegen {
@@ -19,7 +19,7 @@ struct Image {
 };
 
 struct Variant {
-  const Target* target;
+  Target target;
   Image image;
   Weights weights;
 };

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "codegen/geometry.h"
 #include "codegen/host.h"
 #include "codegen/symbols.h"
-#include "codegen/target.h"
 #include "codegen/weights.h"
 #include "graph/kernel.h"
 

@@ -120,9 +120,9 @@ class Metadata {
           .flags = flags,
           .batching_obstacle = string(contents.batching_obstacle.value_or("")),
       });
-      const codegen::InstructionSet& instructions = variant.target->instructions;
-      variants_.push_back({string(variant.target->name), string(instructions.architecture),
-                           string(instructions.features)});
+      const Level& level = *variant.target.level;
+      variants_.push_back(
+          {string(variant.target.name), string(level.architecture), string(level.features)});
     }
   }
 

@@ -17,11 +17,22 @@
 namespace ingot::compiler {
 namespace {
 
-// Best first, and each once.
-std::set<const codegen::Target*> find_targets(const std::vector<std::string>& names) {
+// One for each level, the best first. The runtime would never pick a second of the same level, so
+// targets that share one share a variant, which is tuned only if they share their CPU too.
+std::vector<Target> find_targets(const std::vector<std::string>& names) {
   if (names.empty()) fail(Code::kInvalidArgument, "no target was given");
-  std::set<const codegen::Target*> targets;
-  for (const std::string& name : names) targets.insert(&codegen::find_target(name));
+  std::vector<Target> targets;
+  for (const std::string& name : names) {
+    const Target target = parse_target(name);
+    const auto shared = std::ranges::find(targets, target.level, &Target::level);
+    if (shared == targets.end()) {
+      targets.push_back(target);
+      continue;
+    }
+    shared->name += " + " + target.name;
+    if (shared->cpu != target.cpu) shared->cpu = nullptr;
+  }
+  std::ranges::sort(targets, {}, &Target::level);
   return targets;
 }
 
@@ -73,13 +84,14 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
   if (dump) dump.write("plan-memory", "ir", to_string(module, &plan));
 
   std::vector<codegen::Variant> variants;
-  for (const codegen::Target* target : targets) {
+  for (const Target& target : targets) {
     const double done = static_cast<double>(variants.size()) / static_cast<double>(targets.size());
-    progress({fmt::format("generating code for {}", target->name), 0.2 + 0.65 * done});
+    progress({fmt::format("generating code for {}", target.name), 0.2 + 0.65 * done});
+    const std::string_view stem =
+        std::string_view(target.name).substr(0, target.name.find_first_of(" ,"));
     codegen::Listing listing;
-    if (dump)
-      listing = [&](auto extension, auto text) { dump.write(target->name, extension, text); };
-    variants.push_back(codegen::generate(module, plan, *target, switches, listing));
+    if (dump) listing = [&](auto extension, auto text) { dump.write(stem, extension, text); };
+    variants.push_back(codegen::generate(module, plan, target, switches, listing));
   }
 
   progress({"packing the weights", 0.85});

@@ -156,7 +156,7 @@ Json describe_variant(const Module& module, const MemoryPlan& plan, const codege
     if (place.kind == MemoryPlan::Place::Kind::kAllocated) allocated.push_back(kernels.size());
     kernels.push_back(describe_kernel(node, kernels.size(), formulas, switches));
   });
-  return {{"target", variant.target->name},
+  return {{"target", variant.target.name},
           {"code_bytes", variant.image.bytes.size()},
           {"weight_bytes", variant.weights.size()},
           {"kernels", kernels},

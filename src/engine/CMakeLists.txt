@@ -2,7 +2,7 @@
 # Link it instead of their archives. It is never unloaded, as the pool's threads run its code.
 add_library(ingot SHARED
   cache.cpp child_process.cpp compile.cpp compiler_process.cpp digest.cpp executable.cpp file.cpp
-  formula.cpp package.cpp profile.cpp progress_bar.cpp source.cpp
+  formula.cpp package.cpp profile.cpp progress_bar.cpp source.cpp targets.cpp
   $<TARGET_OBJECTS:ingot_core> $<TARGET_OBJECTS:ingot_runtime>)
 target_sources(ingot PRIVATE
   data_flow.cpp session.cpp step/array_step.cpp step/batch_runner.cpp step/callback_step.cpp

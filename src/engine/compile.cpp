@@ -10,18 +10,24 @@
 #include "engine/digest.h"
 #include "engine/opener.h"
 #include "engine/session_record.h"
-#include "runtime/cpu.h"
+#include "engine/targets.h"
 
 namespace ingot {
 namespace {
 
 CompileOptions with_real_targets(CompileOptions options) {
   if (options.targets.empty()) fail(Code::kInvalidArgument, "target: expected at least one");
-  std::ranges::replace(options.targets, std::string("host"), std::string(runtime::host_target()));
+  for (std::string& target : options.targets) target = resolve_target(target).name;
   std::ranges::sort(options.targets);
   const auto repeats = std::ranges::unique(options.targets);
   options.targets.erase(repeats.begin(), repeats.end());
   return options;
+}
+
+void warn_of_targets(const CompileOptions& options) {
+  for (const std::string& target : options.targets) {
+    for (const std::string& warning : resolve_target(target).warnings) log::warning("{}", warning);
+  }
 }
 
 std::string model_name(const SessionRecipe& recipe) {
@@ -62,6 +68,7 @@ Executable compile_source(const Source& source, const SessionRecipe& recipe,
 }
 
 Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& settings) {
+  warn_of_targets(recipe.options);
   OpenModel model(recipe, settings.load.threads);
   auto cache = Cache::open(
       {encode(with_real_targets(recipe.options)), digest_parts(recipe.anchors), recipe.data_flow},

@@ -1,13 +1,12 @@
 #include "engine/session_build.h"
 
-#include <strings.h>
-
 #include <algorithm>
 
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/compilation.h"
 #include "engine/session_record.h"
+#include "engine/targets.h"
 #include "runtime/executable.h"
 
 namespace ingot {
@@ -84,14 +83,13 @@ Executable load_session(const SessionRecipe& recipe, const fs::path& path,
          fmt::join(found, " and "));
   }
   const std::vector<std::string>& targets = recipe.options.targets;
-  const std::string chosen(executable.target());
   if (std::ranges::none_of(targets, [&](const std::string& target) {
-        return target == "host" || strcasecmp(target.c_str(), chosen.c_str()) == 0;
+        return target == "host" || resolve_target(target).level == &level_of(executable);
       })) {
     fail(Code::kInvalidArgument,
          "'{}' would run its code for the target {}, but this session is for {}. Export this "
          "session again, or leave out `target`.",
-         path.string(), chosen, fmt::join(targets, ", "));
+         path.string(), executable.target(), fmt::join(targets, ", "));
   }
   log::info("loaded '{}'", path.string());
   return executable;

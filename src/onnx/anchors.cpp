@@ -1,10 +1,10 @@
 #include "onnx/anchors.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
+#include "core/edit_distance.h"
 #include "core/fail.h"
 
 namespace ingot::onnx {
@@ -21,19 +21,6 @@ Names tensors_of(const GraphDef& graph) {
   for (const NodeDef& node : graph.nodes) names.insert(node.outputs.begin(), node.outputs.end());
   names.erase("");
   return names;
-}
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
 }
 
 /// Exporters name a tensor after its node, so names that contain the wanted one come first.

@@ -4,9 +4,11 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "engine/progress_bar.h"
+#include "engine/targets.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
@@ -61,6 +63,11 @@ nb::object compile_model(nb::handle model, std::vector<std::string> targets,
 void bind_compile(nb::module_& module) {
   module.def("compile", compile_model, "model"_a, nb::kw_only(), "targets"_a, "dims"_a, "shapes"_a,
              "constants"_a, "options"_a, "cache"_a, "cache_dir"_a.none(), "threads"_a);
+  module.def("describe_target", describe_target);
+  module.def("describe_targets", describe_targets);
+  module.def("check_runs_on", [](const std::filesystem::path& path, std::string_view target) {
+    check_runs_on(Executable::load(path, {.verify = false, .allow_foreign = true}), target);
+  });
 }
 
 }  // namespace ingot::python

@@ -14,7 +14,13 @@ ingot_library(runtime SOURCES
   executable.cpp fiber.cpp guard_pages.cpp host_math.cpp lockstep.cpp pool.cpp
   status.cpp workspace.cpp
   tool/npy.cpp tool/tensor_files.cpp tool/unicode.cpp tool/values.cpp)
-target_link_libraries(ingot_runtime PUBLIC m pthread)
+find_package(Threads REQUIRED)
+target_link_libraries(ingot_runtime PUBLIC m Threads::Threads)
+if(CMAKE_CROSSCOMPILING)
+  # This machine's copy of that one header will do, but not the others in its folder.
+  find_file(INGOT_XXHASH_HEADER xxhash.h REQUIRED PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
+  configure_file("${INGOT_XXHASH_HEADER}" "${PROJECT_BINARY_DIR}/headers/runtime/xxhash.h" COPYONLY)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_sources(ingot_runtime PRIVATE checksum_avx2.cpp)
   set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
@@ -24,7 +30,7 @@ endif()
 # threads run its code.
 add_library(ingot_runtime_shared SHARED $<TARGET_OBJECTS:ingot_runtime>)
 target_include_directories(ingot_runtime_shared INTERFACE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(ingot_runtime_shared PRIVATE m pthread)
+target_link_libraries(ingot_runtime_shared PRIVATE m Threads::Threads)
 target_link_options(ingot_runtime_shared PRIVATE LINKER:-z,nodelete
                     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(ingot_runtime_shared PROPERTIES OUTPUT_NAME ingot_runtime LINKER_LANGUAGE C)

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -35,7 +35,8 @@ bool write_and_sync(int descriptor, Parts parts) {
 /// Keeps the permissions of `old`, if there is one.
 ingot_status replace(const char* path, const struct stat* old, Parts parts) {
   std::uint64_t nonce = 0;
-  if (getrandom(&nonce, sizeof nonce, 0) < 0) return fail_with_errno("write", path);
+  // Android has no function for this before version 9.
+  if (syscall(SYS_getrandom, &nonce, sizeof nonce, 0) < 0) return fail_with_errno("write", path);
   const char* slash = std::strrchr(path, '/');
   const int folder_length = slash == nullptr ? 0 : static_cast<int>(slash - path) + 1;
   char temporary[PATH_MAX + 32];

@@ -1,5 +1,10 @@
 #include "runtime/cpu.h"
 
+#ifdef __arm__
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 namespace ingot::runtime {
 
 #ifdef __x86_64__
@@ -60,8 +65,24 @@ const char* host_architecture() { return "arm64"; }
 const char* host_target() { return "linux-arm64"; }
 bool host_has_feature(std::string_view /*name*/) { return false; }
 
+#elif defined(__arm__)
+
+const char* host_architecture() { return "armv7"; }
+
+const char* host_target() {
+#ifdef __ARM_PCS_VFP
+  return "linux-armv7-hard";
 #else
-#error "Ingot runs on x86-64 and ARM64"
+  return "linux-armv7-soft";
+#endif
+}
+
+bool host_has_feature(std::string_view name) {
+  return name == "neon" && (getauxval(AT_HWCAP) & HWCAP_NEON) != 0;
+}
+
+#else
+#error "Ingot runs on x86-64, ARM64 and ARMv7"
 #endif
 
 }  // namespace ingot::runtime

@@ -17,7 +17,7 @@ constexpr std::size_t kStack = std::size_t{8} << 20;
 constexpr std::size_t kGuard = std::size_t{1} << 20;
 
 /// makecontext cannot pass a pointer.
-constinit thread_local Fiber* resumed = nullptr;
+[[maybe_unused]] constinit thread_local Fiber* resumed = nullptr;
 
 }  // namespace
 
@@ -31,6 +31,8 @@ Fiber::~Fiber() {
 #endif
   munmap(mapping_, kGuard + kStack);
 }
+
+#ifdef __GLIBC__
 
 bool Fiber::prepare(void (*function)(void*), void* argument) {
   void* mapping =
@@ -87,5 +89,13 @@ void Fiber::switch_sides(Side& from, Side& to) {
   __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
 #endif
 }
+
+#else  // Android's libc and musl cannot switch contexts.
+
+bool Fiber::prepare(void (* /*function*/)(void*), void* /*argument*/) { return false; }
+void Fiber::resume() {}
+void Fiber::suspend() {}
+
+#endif
 
 }  // namespace ingot::runtime

@@ -15,7 +15,7 @@ class Fiber {
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber();
 
-  /// Call once. False if memory runs out.
+  /// Call once. False if memory runs out, or if the C library is not glibc.
   [[nodiscard]] bool prepare(void (*function)(void*), void* argument);
   /// Runs the function until it suspends itself or returns.
   void resume();

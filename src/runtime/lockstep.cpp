@@ -90,7 +90,7 @@ void run_in_lockstep(void (*body)(const void*, std::size_t), const void* context
       coroutine.index = next;
     }
     run_group({group, size});
-    // There is no memory for even one stack, and a body that is alone needs none.
+    // Not even one fiber could be made, and a body that is alone needs none.
     if (size == 0) body(context, next++);
   }
 }

@@ -36,6 +36,14 @@ constexpr std::int64_t kCallerSpinNanoseconds = 5'000'000;
 void relax() { __builtin_ia32_pause(); }
 std::uintptr_t float_mode() { return __builtin_ia32_stmxcsr() & ~0x3FU; }  // Less the flags.
 void set_float_mode(std::uintptr_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__arm__)
+void relax() { asm volatile("yield"); }
+std::uintptr_t float_mode() {
+  std::uintptr_t status = 0;
+  asm volatile("vmrs %0, fpscr" : "=r"(status));
+  return status & 0x07C00000U;  // Less the flags.
+}
+void set_float_mode(std::uintptr_t mode) { asm volatile("vmsr fpscr, %0" : : "r"(mode)); }
 #else
 void relax() { asm volatile("isb"); }
 std::uintptr_t float_mode() {

@@ -126,8 +126,8 @@ def test_a_wrong_option_or_target_is_named():
         compiled(layer(), options={"fuze": False})
     with pytest.raises(ingot.InvalidArgument, match="'fuse' must be true or false"):
         compiled(layer(), options={"fuse": "maybe"})
-    with pytest.raises(ingot.InvalidArgument, match="unknown target 'x86'.*x86-64-v3"):
-        compiled(layer(), target="x86")
+    with pytest.raises(ingot.InvalidArgument, match="unknown target 'x86-64-v5'.*x86-64-v3"):
+        compiled(layer(), target="x86-64-v5")
 
 
 def test_shape_arithmetic_leaves_no_kernel():

@@ -45,12 +45,16 @@ def check_all(cases, subtests):
             check_outcome(case)
 
 
-def test_a_case_of_each_operator(subtests):
+def a_case_of_each_operator():
     by_operator = {}
     for case in filter(is_ordinary, node_cases()):
         if len(case.model.graph.node) == 1:
             by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
-    check_all([group[len(group) // 2] for group in by_operator.values()], subtests)
+    return [group[len(group) // 2] for group in by_operator.values()]
+
+
+def test_a_case_of_each_operator(subtests):
+    check_all(a_case_of_each_operator(), subtests)
 
 
 @pytest.mark.full

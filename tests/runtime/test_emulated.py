@@ -10,7 +10,7 @@ import pytest
 import ingot
 from models import miniatures, reference
 from programs import INGOT_RUN, call
-from runners import run_by_command, runner_for
+from runners import EMULATORS, run_by_command, runner_for
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates from x86-64")
 
@@ -37,8 +37,9 @@ def check(run, name, folder):
 
 
 @pytest.mark.parametrize("name", ["resnet", "mobilenet", "bert"])
-def test_neon_matches_onnx_runtime(name, tmp_path, tmp_path_factory):
-    check(runner_for(getattr(miniatures, name)(), "linux-arm64", tmp_path_factory), name, tmp_path)
+@pytest.mark.parametrize("target", EMULATORS)
+def test_neon_matches_onnx_runtime(name, target, tmp_path, tmp_path_factory):
+    check(runner_for(getattr(miniatures, name)(), target, tmp_path_factory), name, tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/utf8.h"
 #include "engine/status.h"
+#include "engine/targets.h"
 #include "engine/tensor_view.h"
 #include "runtime/atomic_write.h"
 
@@ -72,7 +73,7 @@ Profile measure(const Executable& executable, std::span<const Tensor> inputs, Su
                                recorder.kernels()[i].calls / runs.calls, times[profile.runs / 2]});
     profile.kernel_seconds += profile.kernels.back().seconds;
   }
-  profile.roofline = measure_roofline(profile.target, profile.threads);
+  profile.roofline = measure_roofline(level_of(executable).vector_bytes, profile.threads);
   return profile;
 }
 

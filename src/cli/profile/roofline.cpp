@@ -7,7 +7,6 @@
 #include <memory>
 #include <span>
 
-#include "core/fail.h"
 #include "runtime/pool.h"
 
 namespace ingot::cli {
@@ -121,15 +120,12 @@ Roofline measure(int threads) {
 
 }  // namespace
 
-Roofline measure_roofline(std::string_view target, int threads) {
+Roofline measure_roofline([[maybe_unused]] int vector_bytes, int threads) {
 #if defined(__x86_64__)
-  if (target.starts_with("x86-64-v4")) return measure<Avx512>(threads);
-  if (target == "x86-64-v3") return measure<Avx2>(threads);
+  if (vector_bytes == 64) return measure<Avx512>(threads);
+  if (vector_bytes == 32) return measure<Avx2>(threads);
 #endif
-  if (target == "x86-64-v2" || target == "x86-64" || target == "linux-arm64") {
-    return measure<Baseline>(threads);
-  }
-  fail(Code::kUnsupported, "cannot measure the roofline of the target '{}'", target);
+  return measure<Baseline>(threads);
 }
 
 }  // namespace ingot::cli

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <string_view>
 
 namespace ingot::cli {
 
@@ -16,7 +15,7 @@ struct Roofline {
   double cache_bytes = 0;   ///< Read from kCacheBytes for each thread.
 };
 
-/// Takes about half a second, on the pool, with the vectors of a target that runs here.
-Roofline measure_roofline(std::string_view target, int threads);
+/// Takes about half a second, on the pool, with vectors that this machine has.
+Roofline measure_roofline(int vector_bytes, int threads);
 
 }  // namespace ingot::cli

@@ -1,0 +1,23 @@
+#include "engine/targets.h"
+
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace ingot::cli {
+
+void list_targets(bool as_json) {
+  const Json targets = Json::parse(describe_targets());
+  if (as_json) return print_json(targets);
+
+  constexpr std::string_view kRow = "{:<18}{:<9}{:<12}{:<16}{:<16}{:<11}{}\n";
+  fmt::print(kRow, "target", "os", "arch", "cpu", "level", "runs here", "accelerator (not used)");
+  for (const Json& target : targets) {
+    const auto text = [&](const char* key) {
+      return target.at(key).is_null() ? "-" : target.at(key).get<std::string>();
+    };
+    fmt::print(kRow, text("name"), text("os"), text("arch"), text("cpu"), text("level"),
+               target.at("runs_here") ? "yes" : "no", text("accelerator"));
+  }
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,267 @@
+#include "core/target.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <map>
+
+#include "core/edit_distance.h"
+#include "core/fail.h"
+
+namespace ingot {
+namespace {
+
+struct Word {
+  std::string_view name;
+};
+
+struct ArchName {
+  std::string_view name;
+  Arch arch;
+};
+
+constexpr auto kKeys = std::to_array<Word>(
+    {{"os"}, {"arch"}, {"accelerator"}, {"mcpu"}, {"mattr"}, {"ANDROID_PLATFORM"}});
+constexpr auto kSystems = std::to_array<Word>({{"linux"}, {"android"}});
+constexpr auto kAccelerators =
+    std::to_array<Word>({{"NVIDIA"}, {"Mali"}, {"Intel graphics"}, {"NNA"}});
+constexpr auto kArchNames = std::to_array<ArchName>({{"x86_64", Arch::kX64},
+                                                     {"amd64", Arch::kX64},
+                                                     {"arm64", Arch::kArm64},
+                                                     {"aarch64", Arch::kArm64},
+                                                     {"arm_eabihf", Arch::kArmHardFloat},
+                                                     {"arm_eabi", Arch::kArmSoftFloat}});
+/// What every processor of an architecture has, so that no level lists it.
+constexpr auto kImpliedFeatures = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"x86-64", "sse"}, {"x86-64", "sse2"}, {"arm64", "neon"}, {"armv7", "vfp3"}});
+constexpr int kOldestAndroid = 21;
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return result;
+}
+
+std::string comparable(std::string_view name) {
+  std::string result = lower_case(name);
+  std::ranges::replace_if(result, [](char c) { return c == '-' || c == '.' || c == ' '; }, '_');
+  return result;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+void refuse_if_unserved(std::string_view word) {
+  for (const Refusal& refusal : refusals()) {
+    if (comparable(word) == refusal.name) {
+      fail(Code::kInvalidArgument, "cannot compile for '{}': {}", word, refusal.reason);
+    }
+  }
+}
+
+/// The row that `word` names. The message offers all the names if they are few, else the nearest.
+template <typename Rows>
+const auto& look_up(std::string_view kind, std::string_view word, const Rows& rows,
+                    std::string_view advice = "") {
+  const std::string wanted = comparable(word);
+  std::vector<std::string_view> names;
+  for (const auto& row : rows) {
+    if (comparable(row.name) == wanted) return row;
+    names.push_back(row.name);
+  }
+  constexpr std::size_t kFew = 8;
+  constexpr std::size_t kNearest = 4;
+  if (names.size() <= kFew) {
+    fail(Code::kInvalidArgument, "unknown {} '{}'; expected one of {}", kind, word,
+         fmt::join(names, ", "));
+  }
+  std::ranges::stable_sort(names, {}, [&](std::string_view each) {
+    const std::string name = comparable(each);
+    const bool overlaps = name.find(wanted) != std::string::npos || wanted.starts_with(name);
+    return std::pair(!overlaps, edit_distance(wanted, name));
+  });
+  names.resize(kNearest);
+  fail(Code::kInvalidArgument, "unknown {} '{}'; the nearest names are {}{}", kind, word,
+       fmt::join(names, ", "), advice);
+}
+
+/// The text of a target, taken apart.
+struct Parts {
+  std::string_view name;
+  std::map<std::string_view, std::string_view> settings;  ///< All but mattr.
+  std::vector<std::string> attributes;
+
+  explicit Parts(std::string_view text) {
+    bool in_attributes = false;
+    for (const std::string_view each : split_at_commas(text)) {
+      const std::string_view part = trimmed(each);
+      const std::size_t equals = part.find('=');
+      if (equals != std::string_view::npos) {
+        const auto key =
+            look_up("setting of a target", trimmed(part.substr(0, equals)), kKeys).name;
+        const std::string_view value = trimmed(part.substr(equals + 1));
+        in_attributes = key == "mattr";
+        if (in_attributes) {
+          attributes.push_back(lower_case(value));
+        } else if (!settings.emplace(key, value).second) {
+          fail(Code::kInvalidArgument, "target '{}': {} is given twice", text, key);
+        }
+      } else if (in_attributes) {
+        attributes.push_back(lower_case(part));
+      } else if (each.data() == text.data()) {
+        name = part;
+      } else {
+        fail(Code::kInvalidArgument,
+             "target '{}': expected KEY=VALUE, got '{}'. Give several targets one by one", text,
+             part);
+      }
+    }
+  }
+};
+
+const NamedTarget& find_base(const Parts& parts, std::string_view text, std::string_view host) {
+  const std::size_t given = parts.settings.count("os") + parts.settings.count("arch");
+  if (given != (parts.name.empty() ? 2 : 0)) {
+    fail(Code::kInvalidArgument, "target '{}': expected either a name, or both os and arch", text);
+  }
+  if (given == 0) {
+    refuse_if_unserved(parts.name);
+    std::vector<Word> names = {{"host"}};
+    for (const NamedTarget& each : named_targets()) names.push_back({each.name});
+    const auto name = look_up("target", parts.name, names, ". `ingot targets` lists all").name;
+    return look_up("target", name == "host" ? host : name, named_targets());
+  }
+  refuse_if_unserved(parts.settings.at("os"));
+  refuse_if_unserved(parts.settings.at("arch"));
+  const std::string_view os = look_up("os", parts.settings.at("os"), kSystems).name;
+  const Arch arch = look_up("arch", parts.settings.at("arch"), kArchNames).arch;
+  for (const NamedTarget& each : named_targets()) {
+    if (each.os == os && each.arch == arch) return each;
+  }
+  fail(Code::kInvalidArgument, "target '{}': Android has no hard-float ABI. Use arch=arm_eabi",
+       text);
+}
+
+void set_cpu(Target& target, std::string_view name) {
+  target.cpu = &look_up("mcpu", name, cpus());
+  target.level = &look_up("level", target.cpu->level, levels());
+  const bool is_32_bit = target.arch == Arch::kArmHardFloat || target.arch == Arch::kArmSoftFloat;
+  if (is_32_bit && target.level->architecture == "arm64") {
+    target.level = &look_up("level", "armv7", levels());
+  }
+  const std::string_view wanted = is_32_bit ? "armv7" : name_of(target.arch);
+  if (comparable(target.level->architecture) != wanted) {
+    fail(Code::kInvalidArgument, "target {}: the mcpu {} does not run {} code", target.name,
+         target.cpu->name, name_of(target.arch));
+  }
+}
+
+/// Code is generated for whole levels, so an attribute moves the target to another level.
+void apply_attribute(Target& target, std::string_view attribute) {
+  if (attribute.size() < 2 || (attribute[0] != '+' && attribute[0] != '-')) {
+    fail(Code::kInvalidArgument, "target {}: expected an mattr such as +neon or -avx512f, got '{}'",
+         target.name, attribute);
+  }
+  const std::string_view feature = attribute.substr(1);
+  const Level& current = *target.level;
+  if (attribute[0] == '+') {
+    if (current.has(feature) ||
+        std::ranges::count(kImpliedFeatures, std::pair(current.architecture, feature)) > 0) {
+      return;
+    }
+    for (const Level& level : levels()) {
+      if (!level.runs(current) ||
+          std::ranges::count(split_at_commas(level.telling_features), feature) == 0) {
+        continue;
+      }
+      target.level = &level;
+      return;
+    }
+    target.warnings.push_back(fmt::format(
+        "target {}: the mattr {} has no effect, since Ingot's code for {} does not use it",
+        target.name, attribute, current.name));
+    return;
+  }
+  // A feature that no level lists may be misspelt, or part of the architecture itself.
+  const bool optional = std::ranges::any_of(levels(), [&](const Level& level) {
+    return level.architecture == current.architecture && level.has(feature);
+  });
+  for (const Level& level : levels()) {
+    if (!optional || !current.runs(level) || level.has(feature)) continue;
+    target.level = &level;
+    return;
+  }
+  fail(Code::kInvalidArgument, "target {}: '{}' is no feature that code for {} can leave out",
+       target.name, feature, current.architecture);
+}
+
+int android_platform(const Target& target, std::string_view text) {
+  if (target.os != "android") {
+    fail(Code::kInvalidArgument, "target {}: ANDROID_PLATFORM is only for Android", target.name);
+  }
+  std::string_view digits = text;
+  if (constexpr std::string_view kPrefix = "android-"; digits.starts_with(kPrefix)) {
+    digits.remove_prefix(kPrefix.size());
+  }
+  int api = 0;
+  const auto parsed = std::from_chars(digits.begin(), digits.end(), api);
+  if (parsed.ptr != digits.end() || api < kOldestAndroid) {
+    fail(Code::kInvalidArgument, "target {}: expected an ANDROID_PLATFORM of {} or more, got '{}'",
+         target.name, kOldestAndroid, text);
+  }
+  return api;
+}
+
+}  // namespace
+
+Target parse_target(std::string_view text, std::string_view host) {
+  const Parts parts(text);
+  const NamedTarget& base = find_base(parts, text, host);
+  Target target{.name = std::string(base.name),
+                .os = base.os,
+                .arch = base.arch,
+                .accelerator = base.accelerator};
+  if (base.cpu.empty()) {
+    target.level = &look_up("level", base.level, levels());
+  } else {
+    set_cpu(target, base.cpu);
+  }
+
+  std::string settings;
+  for (const auto& [key, value] : parts.settings) {
+    if (key == "accelerator") {
+      target.accelerator = look_up(key, value, kAccelerators).name;
+      settings += fmt::format(",{}={}", key, comparable(target.accelerator));
+    } else if (key == "mcpu") {
+      set_cpu(target, value);
+      settings += fmt::format(",{}={}", key, target.cpu->name);
+    } else if (key == "ANDROID_PLATFORM") {
+      settings += fmt::format(",{}={}", key, android_platform(target, value));
+    }
+  }
+  for (const std::string& attribute : parts.attributes) apply_attribute(target, attribute);
+  for (const std::string& attribute : parts.attributes) {
+    if (attribute[0] == '-' && target.level->has(attribute.substr(1))) {
+      fail(Code::kInvalidArgument, "target {}: another mattr asks for {}, which contradicts {}",
+           target.name, target.level->name, attribute);
+    }
+  }
+  if (!parts.attributes.empty()) {
+    settings += fmt::format(",mattr={}", fmt::join(parts.attributes, ","));
+  }
+  if (!target.accelerator.empty()) {
+    target.warnings.push_back(fmt::format(
+        "target {}: Ingot does not drive its {} accelerator, so the model runs on its CPU",
+        target.name, target.accelerator));
+  }
+  target.name += settings;
+  return target;
+}
+
+}  // namespace ingot

@@ -1,0 +1,26 @@
+// Targets, as this machine and compiled files relate to them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/target.h"
+#include "ingot/executable.h"
+
+namespace ingot {
+
+/// As parse_target, with "host" for this machine.
+Target resolve_target(std::string_view text);
+
+/// A JSON object: name, os, arch, cpu, level, accelerator and runs_here.
+std::string describe_target(std::string_view text);
+/// A JSON list of those, for "host" and each name in the table.
+std::string describe_targets();
+
+/// Of the variant that runs.
+const Level& level_of(const Executable& executable);
+
+/// Throws unless `target` can run one of the file's variants.
+void check_runs_on(const Executable& executable, std::string_view target);
+
+}  // namespace ingot
