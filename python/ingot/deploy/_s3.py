@@ -60,6 +60,17 @@ def download(address: str, folder: Path) -> Path:
         return folder
 
 
+def check_bucket(address: str) -> None:
+    bucket, _ = split(address)
+    with _client(f"cannot write '{address}'") as client:
+        try:
+            client.head_bucket(Bucket=bucket)
+        except client.exceptions.ClientError as error:
+            # One may be allowed to write to a bucket, and not to look at it.
+            if error.response["Error"]["Code"] in _MISSING:
+                raise Error(f"there is no bucket '{bucket}' to write to", "not_found") from error
+
+
 def upload(path: Path, address: str) -> None:
     """S3 shows an object only once it is whole."""
     with _client(f"cannot write '{address}'") as client:

@@ -52,6 +52,19 @@ def fetch_model(
         raise Error(f"cannot fetch '{origin}': {error}", "unavailable") from error
 
 
+def prepare_destination(destination: str) -> None:
+    """Finds out now, and not after the work, that there is nowhere to store its result."""
+    if _s3.is_address(destination):
+        _s3.check_bucket(destination)
+        return
+    folder = Path(destination).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Error(f"cannot write to the folder '{folder}': {error}", "unavailable") from error
+
+
 def store(file: Path, destination: str) -> None:
     """A reader of `destination` sees what was there before, or the whole file."""
     if _s3.is_address(destination):
