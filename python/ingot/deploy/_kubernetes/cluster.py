@@ -158,8 +158,8 @@ class Cluster:
         live = self.get_own("Deployment", name)
         if live and live["spec"]["replicas"] < replicas:
             body = {"metadata": {"uid": live["metadata"]["uid"]}, "spec": {"replicas": replicas}}
-            content_type = "application/merge-patch+json"
-            self._call("patch", "Deployment", name, body=body, content_type=content_type)
+            merging = {"content_type": "application/merge-patch+json", "field_manager": "ingot"}
+            self._call("patch", "Deployment", name, body=body, **merging)
 
     def delete(self, kind: str, live: Object) -> None:
         """An object that has pods stays until they have gone."""

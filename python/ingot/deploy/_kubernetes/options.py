@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Any
-from urllib.parse import urlsplit
 
 from kubernetes.utils import parse_quantity
 
@@ -85,8 +84,8 @@ def _service_type(value: Any) -> str:
 
 
 def _url(value: Any) -> str:
-    parts = urlsplit(_text(value))
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+    host = r"([-\w.]+|\[[0-9A-Fa-f:.]+\])"
+    if not re.fullmatch(rf"https?://{host}(:[0-9]{{1,5}})?(/[^\s?#]*)?", _text(value), re.ASCII):
         raise ValueError("an address such as https://models.internal")
     return str(value).rstrip("/")
 

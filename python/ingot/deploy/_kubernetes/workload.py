@@ -79,9 +79,14 @@ class Workload:
 
     def wait_until_alone(self, manifests: Manifests) -> bool:
         """Whether other releases' pods have gone. Until then they answer open connections."""
-        return self._wait_for_stop(
-            lambda: all(rollout.release_of(pod) == manifests.release for pod in self._pods())
-        )
+
+        def is_alone() -> bool:
+            deployment = self._own("Deployment")
+            if deployment and not rollout.has_only(deployment, manifests.release):
+                return False
+            return all(rollout.release_of(pod) == manifests.release for pod in self._pods())
+
+        return self._wait_for_stop(is_alone)
 
     def drop_other_models(self, manifests: Manifests) -> None:
         """Never fails, since the next update or the deletion drops what is left."""
