@@ -61,8 +61,9 @@ class _CompileFlag(argparse.Action):
 
 
 def _deploy(call: argparse.Namespace) -> None:
-    if call.dry_run and call.platform != "kubernetes":
-        call.parser.error("--dry-run prints manifests, so it needs --platform kubernetes")
+    if call.platform != "kubernetes" and (call.dry_run or call.image is not None):
+        flag = "--dry-run" if call.dry_run else "--image"
+        call.parser.error(f"{flag} needs --platform kubernetes")
     result = _endpoint.deploy(
         Model(image_uri=call.image, model_data=call.model),
         call.replicas or 1,
@@ -83,13 +84,16 @@ def _deploy(call: argparse.Namespace) -> None:
 def _update(call: argparse.Namespace) -> None:
     if call.model is None and call.compile_flags:
         call.parser.error(f"{call.compile_flags[0]} needs a MODEL to compile")
-    if call.model is None and call.image is not None:
-        call.parser.error("--image needs a MODEL")
     options = _options(call, [*call.set, *((key, None) for key in call.unset)])
-    model = None if call.model is None else Model(image_uri=call.image, model_data=call.model)
     endpoint = Endpoint(call.name)
-    endpoint._update(
-        model, call.replicas, call.instance_type, options, call.timeout, _compiler(call)
+    endpoint.update(
+        call.model,
+        initial_instance_count=call.replicas,
+        instance_type=call.instance_type,
+        image_uri=call.image,
+        options=options,
+        timeout=call.timeout,
+        _compiler=_compiler(call),
     )
     _announce(endpoint, call)
 
@@ -150,7 +154,8 @@ def _compiler(call: argparse.Namespace) -> _executables.Compiler:
                 call.parser.error(f"{call.compile_flags[0]}: '{call.model}' is already compiled")
             _executables.copy_or_compile(model, target, output)
             return
-        words = [COMMAND, "compile", model, "--target", target, "-o", output, *call.compile_flags]
+        words = [str(COMMAND), "compile", str(model), "--target", target, "-o", str(output)]
+        words += call.compile_flags
         status = subprocess.run(words, stdout=subprocess.DEVNULL, check=False).returncode
         if status < 0:
             raise Error(f"compiling '{call.model}' was ended by signal {-status}", "cancelled")
@@ -303,11 +308,15 @@ def _interrupt(number: int, _: object) -> NoReturn:
     raise KeyboardInterrupt(number)
 
 
-def main(arguments: Sequence[str]) -> int:
+def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("ingot: %(message)s"))
     _logger.addHandler(handler)
     _logger.propagate = False
+
+
+def main(arguments: Sequence[str]) -> int:
+    _log_to_stderr()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)

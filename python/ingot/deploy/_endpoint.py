@@ -107,6 +107,7 @@ class Endpoint:
             "Platform": record["platform"],
             "ModelName": release["model_name"],
             "ModelDataUrl": release["model_data"],
+            "Image": release["image_uri"] if record["platform"] == "kubernetes" else None,
             "InstanceType": release["instance_type"],
             "DesiredInstanceCount": release["replicas"],
             "CurrentInstanceCount": status.ready_replicas,
@@ -119,10 +120,10 @@ class Endpoint:
     def logs(self) -> str:
         """What the replicas have written lately."""
         record = self._folder.read()
-        platform = _platform(record["platform"])
-        if not record["state"] and record["platform"] != "local":
+        if not record["state"]:
             return ""
         with _reporting(f"cannot read the logs of endpoint '{self._name}'"):
+            platform = _platform(record["platform"])
             return platform.logs(self._name, self._folder.path, record["state"])
 
     def update(
@@ -131,8 +132,10 @@ class Endpoint:
         *,
         initial_instance_count: int | None = None,
         instance_type: str | None = None,
+        image_uri: str | None = None,
         options: Mapping[str, Any] | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        _compiler: Compiler = copy_or_compile,
     ) -> None:
         """Replaces the replicas without failing a request. If the new fail, the old stay.
 
@@ -142,10 +145,24 @@ class Endpoint:
             model: A `Model`, or what its `model_data` would be.
             initial_instance_count: The number of replicas.
             instance_type: Such as "ml.c5.xlarge".
+            image_uri: The container image, on Kubernetes. A model that has one brings its own.
             options: Changes to the platform's options. None as a value restores the default.
             timeout: The most seconds that the new replicas may take to get ready.
         """
-        self._update(model, initial_instance_count, instance_type, options, timeout)
+        if isinstance(model, str | os.PathLike):
+            model = Model(model_data=model)
+        elif not isinstance(model, Model | None):
+            raise _wrong("model", "an ingot.deploy.Model, a path or an s3:// address", model)
+        changes: dict[str, Any] = {}
+        if initial_instance_count is not None:
+            changes["replicas"] = _replicas(initial_instance_count)
+        if instance_type is not None:
+            changes["instance_type"] = _instance_type(instance_type)
+        if image_uri is not None:
+            changes["image_uri"] = _text("image_uri", image_uri)
+        self._update(model, changes, _options(options), _seconds(timeout), _compiler)
+        if model is not None:
+            model.endpoint_name = self._name
 
     def delete(self, *, force: bool = False) -> None:
         """Stops the replicas, removes the endpoint's files and frees its name.
@@ -180,22 +197,12 @@ class Endpoint:
 
     def _update(
         self,
-        model: Model | str | os.PathLike[str] | None,
-        replicas: int | None,
-        instance_type: str | None,
-        options: Mapping[str, Any] | None,
+        model: Model | None,
+        changes: dict[str, Any],
+        options: dict[str, Any],
         timeout: float,
-        compiler: Compiler = copy_or_compile,
+        compiler: Compiler,
     ) -> None:
-        if isinstance(model, str | os.PathLike):
-            model = Model(model_data=model)
-        changes: dict[str, Any] = {} if model is None else _of_model(model)
-        if replicas is not None:
-            changes["replicas"] = _replicas(replicas)
-        if instance_type is not None:
-            changes["instance_type"] = _instance_type(instance_type)
-        options, timeout = _options(options), _seconds(timeout)
-
         folder = self._folder
         with _reporting(f"cannot update endpoint '{self._name}'"), folder.locked() as record:
             if not record["state"]:
@@ -203,32 +210,32 @@ class Endpoint:
                     f"the deployment of endpoint '{self._name}' was interrupted. Delete it, and "
                     "deploy again"
                 )
-            platform = _platform(record["platform"])
-            plan = record["release"] | changes
+            where, platform = _platform(record["platform"]), record["platform"]
+            if "image_uri" in changes and platform != "kubernetes":
+                raise InvalidArgument(
+                    f"endpoint '{self._name}' is on the platform '{platform}', which runs no image"
+                )
+            plan = record["release"] | ({} if model is None else _of_model(model)) | changes
             plan["options"] = _without_none(plan["options"] | options)
-            if model is not None and model.image_uri is None:
-                plan["image_uri"] = record["release"]["image_uri"]
             if model is None:
                 executable = folder.executable(plan["executable"])
             else:
                 executable = folder.new_executable()
             try:
-                release = _release(plan, record["platform"], executable, model and compiler)
                 folder.write(record | {"updating": True})
-                state = platform.update(self._name, folder.path, record["state"], release, timeout)
+                release = _release(plan, platform, executable, None if model is None else compiler)
+                state = where.update(self._name, folder.path, record["state"], release, timeout)
             except Exception:
                 # After an interruption instead, either release may be serving.
-                folder.write(record)
                 if model is not None:
                     executable.unlink(missing_ok=True)
+                folder.write(record)
                 raise
             plan["executable"] = executable.name
             folder.write(
                 record | {"release": plan, "state": state, "updating": False, "modified": _now()}
             )
             folder.keep_only(executable)
-        if model is not None:
-            model.endpoint_name = self._name
 
 
 def deploy(
@@ -257,7 +264,9 @@ def deploy(
         timeout: The most seconds that the replicas may take to get ready.
         dry_run: Whether only to return the manifests for Kubernetes, as YAML.
     """
-    plan = _of_model(model) | {
+    plan: dict[str, Any] = {
+        "image_uri": default_image_uri(),
+        **_of_model(model),
         "replicas": _replicas(initial_instance_count),
         "instance_type": _instance_type(instance_type),
         "options": _without_none(_options(options)),
@@ -371,13 +380,17 @@ def _reporting(failure: str) -> Iterator[None]:
 
 
 def _of_model(model: Model) -> dict[str, Any]:
-    if not isinstance(model, Model):
-        raise _wrong("model", "an ingot.deploy.Model, a path or an s3:// address", model)
-    return {
-        "model_name": model.name,
+    image = {"image_uri": _text("image_uri", model.image_uri)} if model.image_uri else {}
+    return image | {
+        "model_name": _text("name", model.name) if model.name else None,
         "model_data": location("model_data", model.model_data),
-        "image_uri": model.image_uri or default_image_uri(),
     }
+
+
+def _text(place: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise _wrong(place, "a name", value)
+    return value
 
 
 def _replicas(count: object) -> int:

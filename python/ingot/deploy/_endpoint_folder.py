@@ -14,6 +14,7 @@ from ingot._errors import Error, InvalidArgument
 from ingot.deploy._records import home, read_record, write_record
 
 _RECORD = "endpoint.json"
+_KEYS = {"name", "platform", "created", "modified", "release", "state", "updating"}
 
 _logger = logging.getLogger("ingot")
 
@@ -36,11 +37,16 @@ class EndpointFolder:
 
     def read(self) -> dict[str, Any]:
         try:
-            return read_record(self.path / _RECORD)
+            record = read_record(self.path / _RECORD)
         except Error as error:
             if error.code != "not_found":
                 raise
             raise self._missing() from None
+        if lacking := _KEYS - record.keys():
+            raise InvalidArgument(
+                f"the record '{self.path / _RECORD}' is damaged: it has no {min(lacking)}"
+            )
+        return record
 
     def write(self, record: dict[str, Any]) -> None:
         write_record(self.path / _RECORD, record)

@@ -74,5 +74,6 @@ def check_executable(
         if runs_here:
             check_runs_on(executable, "host")
     except Error as error:
-        error.args = (str(error).replace(str(executable), model_data),)
+        message = str(error).replace(str(executable), model_data)
+        error.args = (message if model_data in message else f"'{model_data}': {message}",)
         raise

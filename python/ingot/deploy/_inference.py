@@ -41,6 +41,8 @@ def infer(
         _HEADER_LENGTH: str(len(header)),
     }
     if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidArgument(f"{TOKEN_VARIABLE} must hold only printable ASCII characters")
         headers["Authorization"] = f"Bearer {token}"
     request = urllib.request.Request(
         f"{url}/v2/models/{model}/infer", b"".join([header, *tensors]), headers
@@ -157,7 +159,7 @@ def _deserialized(datatype: str, data: memoryview) -> Array:
     if datatype == "BYTES":
         elements = datatypes.deserialize_bytes_tensor(data)
         return np.array([element.decode() for element in elements], dtype=object)
-    array = np.frombuffer(data, datatypes.DTYPES[datatype]).copy()
+    array: Array = np.frombuffer(data, datatypes.DTYPES[datatype]).copy()
     if datatype != "BF16":
         return array
     try:

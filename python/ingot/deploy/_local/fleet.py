@@ -40,7 +40,8 @@ class Fleet:
     start: Callable[[list[str]], Replica]
     start_secs: float
     stop_secs: float
-    needs_token: bool
+    token: str | None
+    leaving: list[Replica]  # Where it puts those that it has told to stop.
 
     def tend(self) -> None:
         """Notices what has ended, and starts what is due. Never waits."""
@@ -54,28 +55,28 @@ class Fleet:
                 except (OSError, ValueError, subprocess.SubprocessError) as error:
                     self._fail(slot, f"cannot start a replica: {error}")
 
-    def stop(self) -> list[Replica]:
-        """Hands over the replicas, which have yet to end."""
-        replicas = [slot.replica for slot in self.slots if slot.replica is not None]
-        for replica in replicas:
-            replica.stop(self.stop_secs)
-        return replicas
+    def stop(self) -> None:
+        for slot in self.slots:
+            if slot.replica is not None:
+                self._dismiss(slot.replica)
+
+    def _dismiss(self, replica: Replica) -> None:
+        replica.stop(self.stop_secs)
+        self.leaving.append(replica)
 
     def _watch(self, slot: Slot, replica: Replica) -> None:
         age = time.monotonic() - replica.started_at
-        is_late = not replica.is_ready and age > self.start_secs
-        if not replica.has_ended():
-            if is_late:
-                replica.stop(0)
-            return
-        if replica.is_ready and age > _STEADY_SECS:
-            slot.failures_in_a_row = 0
-        slot.failure_code = "invalid_argument" if replica.was_called_wrongly else "unavailable"
-        late = f"a replica was not ready within {self.start_secs:g} seconds"
-        self._fail(slot, late if is_late else replica.failure())
+        if replica.has_ended():
+            if replica.is_ready and age > _STEADY_SECS:
+                slot.failures_in_a_row = 0
+            code = "invalid_argument" if replica.was_called_wrongly else "unavailable"
+            self._fail(slot, replica.failure(), code)
+        elif not replica.is_ready and age > self.start_secs:
+            self._dismiss(replica)
+            self._fail(slot, f"a replica was not ready within {self.start_secs:g} seconds")
 
-    def _fail(self, slot: Slot, failure: str) -> None:
-        slot.replica, slot.failure = None, failure
+    def _fail(self, slot: Slot, failure: str, code: str = "unavailable") -> None:
+        slot.replica, slot.failure, slot.failure_code = None, failure, code
         slot.failures_in_a_row += 1
         slot.start_at = time.monotonic() + restart_delay(slot.failures_in_a_row)
         _logger.info("%s", failure)

@@ -1,6 +1,7 @@
 """The caller's side: starts a supervisor, and tells it what to serve."""
 
 import contextlib
+import fcntl
 import ipaddress
 import logging
 import os
@@ -40,13 +41,9 @@ class Platform:
         settings = settings_of(name, release)
         with _patiently(name, state):
             status = control.ask(folder, {"do": "status"}, _PATIENCE)
-            running = state if status is None else status["state"]
-            if running["needs_token"] and TOKEN_VARIABLE not in os.environ:
-                raise InvalidArgument(
-                    f"endpoint '{name}' requires a token. Set {TOKEN_VARIABLE} for the new replicas"
-                )
             if status is None:
                 return self._start(name, folder, state, settings, timeout)
+            running = status["state"]
             _refuse_to_move(name, running, settings)
             wait = timeout + max(settings.stop_secs, running["stop_secs"]) + _PATIENCE
             answer = control.ask(folder, _serve_request(settings, timeout), wait)
@@ -58,7 +55,7 @@ class Platform:
         except TimeoutError:
             return Status("OutOfService", 0, _silence(state))
         if status is None:
-            reason = "its supervisor has ended, as after a reboot. An update starts it again"
+            reason = "its supervisor is not running, as after a reboot. An update starts it again"
             return Status("OutOfService", 0, reason)
         replicas = status["replicas"]
         ready = sum(replica["ready"] for replica in replicas)
@@ -89,6 +86,11 @@ class Platform:
         self, name: str, folder: Path, earlier: State, settings: Settings, timeout: float
     ) -> State:
         """Takes the earlier ports again, unless the options name others."""
+        if earlier.get("needs_token") and TOKEN_VARIABLE not in os.environ:
+            raise InvalidArgument(
+                f"endpoint '{name}' required a token, which only its supervisor knew. Set "
+                f"{TOKEN_VARIABLE} to start it again"
+            )
         ports = {
             "port": settings.port or earlier.get("port", 0),
             "grpc_port": settings.grpc_port or earlier.get("grpc_port", 0),
@@ -144,7 +146,10 @@ def _supervisor(folder: Path, host: str, ports: dict[str, int]) -> socket.socket
         requests = enter(control.listen(folder))
         ours, theirs = map(enter, socket.socketpair())
         inherited = (lock, requests, theirs, listeners["port"], listeners["grpc_port"])
-        descriptors = [each.fileno() for each in inherited]
+        # Above 2, even in a caller that has closed its standard streams.
+        descriptors = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 3) for each in inherited]
+        for descriptor in descriptors:
+            stack.callback(os.close, descriptor)
         # NumPy's idle threads would make it unsafe to run code between fork and exec.
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         environment.pop(TOKEN_VARIABLE, None)

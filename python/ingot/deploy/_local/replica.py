@@ -1,10 +1,9 @@
 """One `ingot serve` process, as its supervisor sees it."""
 
-import collections
 import ctypes
 import logging
-import math
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -13,6 +12,8 @@ from collections.abc import Mapping, Sequence
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_LINE = 65536
+# How long a replica that never had a client may take to stop.
+_BRIEF_SECS = 2.0
 
 _libc = ctypes.CDLL(None)
 _logger = logging.getLogger(__name__)
@@ -53,9 +54,10 @@ class Replica:
         self.pid = self._process.pid
         self.started_at = time.monotonic()
         self.is_ready = False
-        self._kill_at = math.inf
+        self._stopped_at: float | None = None
+        self._stop_secs = 0.0
         self._unfinished_line = b""
-        self._last_lines: collections.deque[str] = collections.deque(maxlen=3)
+        self._complaint = ""
         self._selector = selector
         os.set_blocking(self._output_pipe, False)
         selector.register(self._ready_pipe, selectors.EVENT_READ, self._read_readiness)
@@ -65,11 +67,12 @@ class Replica:
     def stop(self, seconds: float) -> None:
         """Lets it finish its clients' requests for so long."""
         self._process.terminate()
-        self._kill_at = time.monotonic() + seconds
+        self._stopped_at, self._stop_secs = time.monotonic(), seconds
 
     def has_ended(self) -> bool:
         """Call it now and then, until it is true."""
-        if time.monotonic() > self._kill_at:
+        grace = self._stop_secs if self.is_ready else _BRIEF_SECS
+        if self._stopped_at is not None and time.monotonic() > self._stopped_at + grace:
             self._process.kill()
         if self._process.poll() is None:
             return False
@@ -88,8 +91,8 @@ class Replica:
 
     def failure(self) -> str:
         """Once it has ended."""
-        words = " ".join(self._last_lines) if self._process.returncode > 0 else ""
-        return f"a replica {self._ending()}" + (f": {words}" if words else "")
+        has_words = self._process.returncode > 0 and self._complaint
+        return f"a replica {self._ending()}" + (f": {self._complaint}" if has_words else "")
 
     def _ending(self) -> str:
         status = self._process.returncode
@@ -114,7 +117,8 @@ class Replica:
             self._unfinished_line = b""
         for line in filter(None, lines):
             text = line.decode(errors="replace")
-            self._last_lines.append(text.removeprefix("ingot: ")[:1000])
+            if not text.startswith("See `ingot serve --help`"):
+                self._complaint = re.sub("^ingot( serve)?: ", "", text)[:1000]
             _logger.info("[%d] %s", self.pid, text)
         if not data:
             self._selector.unregister(self._output_pipe)

@@ -74,13 +74,13 @@ class Supervisor:
 
         while not self._must_stop and self._is_wanted():
             self._step()
+        self._must_stop = True
         _logger.info("stopping")
         self._selector.unregister(self._requests)
         for listener in (self._requests, self._http, self._grpc):
             listener.close()
         self._roll_back("it was stopped meanwhile", "cancelled")
-        self._retire(self._serving)
-        self._serving = None
+        self._replace_serving(None)
         while self._leaving or self._answers:
             self._step()
 
@@ -101,7 +101,7 @@ class Supervisor:
             self._serving.tend()
         if self._rollout is not None:
             self._advance(self._rollout)
-        self._leaving = [replica for replica in self._leaving if not replica.has_ended()]
+        self._leaving[:] = [replica for replica in self._leaving if not replica.has_ended()]
         while self._answers and not self._leaving:
             self._answer(*self._answers.pop())
 
@@ -111,20 +111,21 @@ class Supervisor:
             self._roll_back(failed.failure, failed.failure_code)
         elif all(slot.is_ready for slot in rollout.fleet.slots):
             _logger.info("the new replicas are serving")
-            self._retire(self._serving)
-            self._serving, self._rollout = rollout.fleet, None
+            self._replace_serving(rollout.fleet)
+            self._rollout = None
             self._answers.append((rollout.caller, {"state": self._state()}))
 
     def _roll_back(self, reason: str, code: str) -> None:
         if self._rollout is not None:
             _logger.info("giving up the new replicas: %s", reason)
-            self._retire(self._rollout.fleet)
+            self._rollout.fleet.stop()
             self._answers.append((self._rollout.caller, {"error": reason, "code": code}))
             self._rollout = None
 
-    def _retire(self, fleet: Fleet | None) -> None:
-        if fleet is not None:
-            self._leaving += fleet.stop()
+    def _replace_serving(self, fleet: Fleet | None) -> None:
+        if self._serving is not None:
+            self._serving.stop()
+        self._serving = fleet
 
     def _accept(self) -> None:
         try:
@@ -146,8 +147,7 @@ class Supervisor:
         if not data:
             if self._rollout is not None and self._rollout.caller is caller:
                 self._roll_back("their caller has gone", "cancelled")
-            self._selector.unregister(caller)
-            caller.close()
+            self._hang_up(caller)
             return
         received += data
         if received.endswith(b"\n"):
@@ -159,8 +159,8 @@ class Supervisor:
             received.clear()
 
     def _handle(self, caller: socket.socket, request: control.Message) -> None:
-        if self._must_stop or self._requests.fileno() < 0:
-            caller.shutdown(socket.SHUT_RDWR)
+        if self._must_stop:
+            self._hang_up(caller)
         elif request["do"] == "status":
             self._answer(caller, {"state": self._state(), "replicas": self._replicas()})
         elif request["do"] == "serve":
@@ -173,12 +173,18 @@ class Supervisor:
         else:
             raise LookupError(request["do"])
 
+    def _hang_up(self, caller: socket.socket) -> None:
+        self._selector.unregister(caller)
+        caller.close()
+
     def _answer(self, caller: socket.socket, message: control.Message) -> None:
         with contextlib.suppress(OSError):
             control.send(caller, message)
 
     def _fleet(self, request: control.Message) -> Fleet:
         http, grpc, token = self._http.fileno(), self._grpc.fileno(), request["token"]
+        if token is None and self._serving is not None:
+            token = self._serving.token
         sockets = [f"--http-fd={http}", f"--grpc-fd={grpc}"]
         environment = dict(os.environ) | ({} if token is None else {TOKEN_VARIABLE: token})
         inherited = [self._lock, http, grpc]
@@ -187,7 +193,8 @@ class Supervisor:
             start=lambda command: Replica(command, environment, inherited, self._selector),
             start_secs=float(request["start_secs"]),
             stop_secs=float(request["stop_secs"]),
-            needs_token=token is not None,
+            token=token,
+            leaving=self._leaving,
         )
 
     def _state(self) -> control.Message:
@@ -200,7 +207,7 @@ class Supervisor:
             "port": port,
             "grpc_port": grpc_port,
             "pid": os.getpid(),  # For people to read. It may be another process's by then.
-            "needs_token": self._serving is not None and self._serving.needs_token,
+            "needs_token": self._serving is not None and self._serving.token is not None,
             "stop_secs": self._serving.stop_secs if self._serving else 0,
         }
 
