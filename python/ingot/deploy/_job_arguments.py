@@ -102,11 +102,22 @@ class CompilerOptions:
                 dtype = _read_dtype(setting, framework)
             else:
                 switches[key] = _switch(setting)
-        _check_switches(switches)
         text = json.dumps(dict(value), default=str) if value else None
         return CompilerOptions(text, target, dtype, switches, nvidia, None)
 
-    def check_accelerator(self, target: Target) -> None:
+    def check(self, target: Target) -> None:
+        self._check_accelerator(target)
+        # Only the compiler knows its switches.
+        if self.switches:
+            try:
+                compile(_smallest_model(), options=self.switches, cache=False)
+            except InvalidArgument as error:
+                raise InvalidArgument(
+                    f"compiler_options: {error}. Of Neo's options, Ingot takes mcpu, mattr, "
+                    "ANDROID_PLATFORM, dtype, gpu-code, trt-ver, cuda-ver and JETPACK_VERSION"
+                ) from None
+
+    def _check_accelerator(self, target: Target) -> None:
         """An accelerator's options belong with that accelerator, where they only earn a warning."""
         for given, accelerators in (
             (", ".join(self.nvidia), ("NVIDIA",)),
@@ -123,6 +134,12 @@ class CompilerOptions:
                 "compiler_options: '%s' has no effect, since the model is compiled for the CPU",
                 given,
             )
+
+
+def _smallest_model() -> bytes:
+    builder = Builder()
+    builder.output(builder.op("Relu", builder.input("x", np.float32, [1])))
+    return builder.model()
 
 
 def _read_dtype(setting: object, framework: str) -> str | dict[str, str]:
@@ -143,18 +160,3 @@ def _dtype_name(setting: object) -> str:
             f"compiler_options: 'dtype' is {setting!r}, and must be one of {', '.join(_DTYPES)}"
         )
     return name
-
-
-def _check_switches(switches: Mapping[str, str]) -> None:
-    """Only the compiler knows its switches, so it is asked with the smallest of models."""
-    if not switches:
-        return
-    builder = Builder()
-    builder.output(builder.op("Relu", builder.input("x", np.float32, [1])))
-    try:
-        compile(builder.model(), options=switches, cache=False)
-    except InvalidArgument as error:
-        raise InvalidArgument(
-            f"compiler_options: {error}. Of Neo's options, Ingot takes mcpu, mattr, "
-            "ANDROID_PLATFORM, dtype, gpu-code, trt-ver, cuda-ver and JETPACK_VERSION"
-        ) from None

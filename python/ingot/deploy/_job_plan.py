@@ -95,7 +95,7 @@ def plan_job(
     options = CompilerOptions.read(compiler_options, framework)
     spec, target_fields, label = _choose_target(family, platform)
     target = describe_target(spec | options.target)
-    options.check_accelerator(target)
+    options.check(target)
     version = _major_minor(framework_version)
     destination = f"{output.removesuffix('/')}/{_base_name(model_name, source)}-{label}.tar.gz"
     if _s3.is_address(source) or _s3.is_address(output):
@@ -181,7 +181,8 @@ def _choose_target(
     if given:
         ignored = ", ".join(f"target_platform_{key}" for key in given)
         _logger.warning("target_instance_family='%s' overrides %s", family, ignored)
-    name = describe_target(family).name
+    # The table would name this machine by its level.
+    name = "host" if family.lower() == "host" else describe_target(family).name
     return {"name": name}, {"TargetDevice": name}, name
 
 
