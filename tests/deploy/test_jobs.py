@@ -6,9 +6,11 @@ import contextlib
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
@@ -165,6 +167,8 @@ def test_an_archive_is_reproducible_and_follows_the_options(monkeypatch, tmp_pat
     first = Path(run().model_data).read_bytes()
     # gzip's flags, which would announce a name, and its time.
     assert first[3:8] == bytes(5)
+    with tarfile.open("out/net-host.tar.gz") as tar:
+        assert [(member.mtime, member.uname) for member in tar] == [(0, "")]
 
     Path("other.tgz").write_bytes(archive_of(entry("a/b.onnx", Path("net.onnx").read_bytes())))
     monkeypatch.setenv("INGOT_CACHE_DIR", str(tmp_path / "other-cache"))
@@ -175,7 +179,8 @@ def test_an_archive_is_reproducible_and_follows_the_options(monkeypatch, tmp_pat
         "net-host.tar.gz",
         "other-host.tar.gz",
     ]
-    assert len(load_result(unfused).report()["kernels"]) == 2
+    archives = (unfused.with_name("other-host.tar.gz"), unfused)
+    assert [len(load_result(each).report()["kernels"]) for each in archives] == [1, 2]
 
 
 def test_a_platform_target_is_cross_compiled_and_its_warning_reaches_the_caller(caplog):
@@ -313,7 +318,7 @@ def test_listing_from_another_process_and_deleting():
     with pytest.raises(ingot.Error):
         run("absent", job_name="a")
     stop_job("b")
-    Path("home/jobs/damaged").mkdir()
+    shutil.copytree("home/jobs/b", "home/jobs/damaged")
     Path("home/jobs/damaged/job.json").write_text("{")
 
     code = "import json, ingot.deploy; print(json.dumps(ingot.deploy.list_jobs(), default=str))"
@@ -322,8 +327,9 @@ def test_listing_from_another_process_and_deleting():
         (j["CompilationJobName"], j["CompilationJobStatus"]) for j in json.loads(result.stdout)
     ]
     assert listed == [("a", "FAILED"), ("b", "COMPLETED")]
-    assert "leaving out a job" in result.stderr
+    assert "damaged/job.json' is damaged" in result.stderr
 
+    delete_job("damaged")
     delete_job("b")
     assert archive.exists()
     for function in (describe_job, stop_job, delete_job):

@@ -56,6 +56,7 @@ def test_a_file_is_the_model_whatever_its_name(fetch, tmp_path, monkeypatch):
     ("framework", "files", "expected"),
     [
         ("onnx", {"a/b/NET.ONNX": DOUBLING, "a/b/net.onnx.data": b"1"}, "a/b/NET.ONNX"),
+        ("onnx", {"saved_model.pb": b"1", "model.onnx": DOUBLING}, "model.onnx"),
         ("pytorch", {"model.pth": ZIP, "model.onnx": DOUBLING}, "model.pth"),
         ("pytorch", {"model.pt2": ZIP, ".ipynb_checkpoints/old.pt2": ZIP}, "model.pt2"),
         ("keras", {"net.h5": b"\x89HDF"}, "net.h5"),

@@ -49,13 +49,13 @@ UNCONVERTIBLE = {
     "mxnet": "MXNet is retired. Export the model with its mxnet.onnx.export_model",
     "sklearn": "Convert the model with skl2onnx",
 }
-# These can only be one framework's, whatever their names.
+# Each of these is one framework's, whatever its name.
 _UNMISTAKABLE = (Format.SAVED_MODEL, Format.KERAS_FOLDER, Format.TFLITE, Format.XGBOOST)
 
 
 def find_model(place: Path, framework: str | None, origin: str) -> Path:
     """The one model that `place` is or holds. With no framework, any one's or an executable."""
-    entries = sorted(_entries(place))
+    entries = sorted(_entries(place, framework))
     if len(entries) != 1:
         entries = _candidates(entries, place, framework, origin)
     if len(entries) > 1:
@@ -68,13 +68,13 @@ def find_model(place: Path, framework: str | None, origin: str) -> Path:
     return model
 
 
-def _entries(place: Path) -> Iterator[Path]:
+def _entries(place: Path, framework: str | None) -> Iterator[Path]:
     """Files, and the folders that are models. macOS packs a hidden `._` twin of every file."""
     if not place.is_dir():
         yield place
         return
     for parent, folders, files in os.walk(place, onerror=_reraise):
-        if format_of(parent) is not None:
+        if format_of(parent) is not None and framework in (None, _framework_of(Path(parent))):
             yield Path(parent)
             folders.clear()
         else:

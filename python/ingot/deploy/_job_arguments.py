@@ -28,11 +28,12 @@ _DTYPE_ALIASES = {"float": "float32", "long": "int64"}
 
 def _decoded(text: str) -> object:
     """JSON, or the same with single quotes, as Neo's guide writes it. Else the text itself."""
+    text = text.removeprefix("\ufeff").strip()
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         try:
-            return ast.literal_eval(text.strip())
+            return ast.literal_eval(text)
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             return text
 
@@ -102,22 +103,12 @@ class CompilerOptions:
                 dtype = _read_dtype(setting, framework)
             else:
                 switches[key] = _switch(setting)
+        if switches:
+            _check_switches(switches)
         text = json.dumps(dict(value), default=str) if value else None
         return CompilerOptions(text, target, dtype, switches, nvidia, None)
 
-    def check(self, target: Target) -> None:
-        self._check_accelerator(target)
-        # Only the compiler knows its switches.
-        if self.switches:
-            try:
-                compile(_smallest_model(), options=self.switches, cache=False)
-            except InvalidArgument as error:
-                raise InvalidArgument(
-                    f"compiler_options: {error}. Of Neo's options, Ingot takes mcpu, mattr, "
-                    "ANDROID_PLATFORM, dtype, gpu-code, trt-ver, cuda-ver and JETPACK_VERSION"
-                ) from None
-
-    def _check_accelerator(self, target: Target) -> None:
+    def check_accelerator(self, target: Target) -> None:
         """An accelerator's options belong with that accelerator, where they only earn a warning."""
         for given, accelerators in (
             (", ".join(self.nvidia), ("NVIDIA",)),
@@ -136,10 +127,17 @@ class CompilerOptions:
             )
 
 
-def _smallest_model() -> bytes:
+def _check_switches(switches: Mapping[str, str]) -> None:
+    """Only the compiler knows its switches, so it is asked with the smallest of models."""
     builder = Builder()
     builder.output(builder.op("Relu", builder.input("x", np.float32, [1])))
-    return builder.model()
+    try:
+        compile(builder.model(), options=switches, cache=False)
+    except InvalidArgument as error:
+        raise InvalidArgument(
+            f"compiler_options: {error}. Of Neo's options, Ingot takes mcpu, mattr, "
+            "ANDROID_PLATFORM, dtype, gpu-code, trt-ver, cuda-ver and JETPACK_VERSION"
+        ) from None
 
 
 def _read_dtype(setting: object, framework: str) -> str | dict[str, str]:

@@ -95,7 +95,7 @@ def plan_job(
     options = CompilerOptions.read(compiler_options, framework)
     spec, target_fields, label = _choose_target(family, platform)
     target = describe_target(spec | options.target)
-    options.check(target)
+    options.check_accelerator(target)
     version = _major_minor(framework_version)
     destination = f"{output.removesuffix('/')}/{_base_name(model_name, source)}-{label}.tar.gz"
     if _s3.is_address(source) or _s3.is_address(output):

@@ -12,6 +12,7 @@ from ingot._compile import compile
 from ingot._errors import Error, InvalidArgument
 from ingot._native import Executable
 from ingot.deploy import _archive, _storage
+from ingot.deploy._job_arguments import Shapes
 from ingot.deploy._job_conversion import convert
 from ingot.deploy._job_plan import Task
 
@@ -69,27 +70,32 @@ def _perform(task: Task, scratch: Path, archive: Path) -> dict[str, list[int]]:
             raise
         # The path will be gone by the time that anybody reads of it.
         raise Error(str(error).replace(str(model), model.name), error.code) from error
+    inputs = _input_shapes(executable)
+    _check_free_axes(task.shapes, inputs)
     saved = scratch / _archive.EXECUTABLE_NAME
     executable.save(saved)
     with archive.open("wb") as file:
         _archive.pack(saved, file)
-    return _input_shapes(executable)
+    return inputs
 
 
 def _compile(model: Path, task: Task, scratch: Path) -> Executable:
-    if task.framework != "onnx":
-        return compile(convert(model, task, scratch), target=task.target, options=task.switches)
+    if task.framework == "onnx":
+        shapes = task.shapes if isinstance(task.shapes, dict) else None
+        return compile(model, target=task.target, shapes=shapes, options=task.switches)
+    return compile(convert(model, task, scratch), target=task.target, options=task.switches)
 
-    shapes = dict(task.shapes) if isinstance(task.shapes, dict) else {}
-    executable = compile(model, target=task.target, shapes=shapes, options=task.switches)
-    for name, compiled in _input_shapes(executable).items():
-        # To the compiler, -1 means whatever the model declares.
-        if shapes.get(name, compiled) != compiled:
+
+def _check_free_axes(asked: Shapes, compiled: dict[str, list[int]]) -> None:
+    """The compiler takes -1 for whatever the model makes of the axis, which may be one size."""
+    if isinstance(asked, list):
+        asked = dict(zip(compiled, asked, strict=False))
+    for name, shape in compiled.items():
+        if any(size == -1 != own for size, own in zip(asked.get(name, ()), shape, strict=False)):
             raise InvalidArgument(
-                f"input_shape gives '{name}' the shape {shapes[name]}, but it can only be "
-                f"{compiled}. Give those sizes, or export the model with the axis free"
+                f"input_shape gives '{name}' the shape {asked[name]}, but it can only be {shape}. "
+                "Give those sizes, or export the model with the axis free"
             )
-    return executable
 
 
 def _input_shapes(executable: Executable) -> dict[str, list[int]]:

@@ -87,24 +87,30 @@ def claim(name: str, description: Mapping[str, Any]) -> Iterator[JobFolder]:
         yield folder
 
 
+def _is_running(folder: JobFolder) -> bool:
+    try:
+        with folder.lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        raise Error(
+            f"there is no job '{folder.path.name}' in '{folder.path.parent}'", "not_found"
+        ) from None
+    return False
+
+
 def _current_record(folder: JobFolder) -> dict[str, Any]:
-    if not folder.record.exists():
-        raise Error(f"there is no job '{folder.path.name}' in '{folder.path.parent}'", "not_found")
+    # In this order, since a job's last record is written before its lock is let go.
+    is_running = _is_running(folder)
     record = read_record(folder.record)
     if record[_STATUS] not in _UNFINISHED:
         return record
-    with folder.lock.open("rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return record | {_STATUS: "STOPPING"} if folder.stop.exists() else record
-        # It may have finished since the first look.
-        record = read_record(folder.record)
-        if record[_STATUS] not in _UNFINISHED:
-            return record
-        shutil.rmtree(folder.scratch, ignore_errors=True)
-        reason = "the process that ran the job ended before the job did"
-        return record | {_STATUS: "FAILED", "FailureReason": reason}
+    if is_running:
+        return record | {_STATUS: "STOPPING"} if folder.stop.exists() else record
+    shutil.rmtree(folder.scratch, ignore_errors=True)
+    reason = "the process that ran the job ended before the job did"
+    return record | {_STATUS: "FAILED", "FailureReason": reason}
 
 
 def describe_job(name: str) -> dict[str, Any]:
@@ -129,14 +135,14 @@ def list_jobs() -> list[dict[str, Any]]:
 def stop_job(name: str) -> None:
     """Asks a job to stop, and returns at once. A job that has ended stays as it is."""
     folder = _folder_of(name)
-    if _current_record(folder)[_STATUS] in _UNFINISHED:
+    if _is_running(folder):
         folder.stop.touch()
 
 
 def delete_job(name: str) -> None:
     """Forgets a job that has ended, which frees its name. Its archive stays."""
     folder = _folder_of(name)
-    if _current_record(folder)[_STATUS] in (*_UNFINISHED, "STOPPING"):
+    if _is_running(folder):
         raise InvalidArgument(f"the job '{name}' is running. Stop it with ingot.deploy.stop_job")
     with _hidden_folder() as hidden:
         folder.path.rename(hidden / name)
