@@ -3,9 +3,11 @@
 import http.client
 import time
 import urllib.request
+from collections.abc import Iterable
 from typing import Any
 
 from ray import serve
+from ray.runtime_env import RuntimeEnv
 
 from ingot._errors import Error, InvalidArgument
 from ingot.deploy._platform import Status
@@ -22,6 +24,7 @@ _DEPLOYMENT_OPTIONS = (
     "max_queued_requests",
     "max_replicas_per_node",
     "max_surge_percent",
+    "graceful_shutdown_timeout_s",
 )
 _ACTOR_OPTIONS = ("num_cpus", "resources", "runtime_env")
 
@@ -84,8 +87,10 @@ class Application:
 
     def _bind(self, revision: Revision) -> Any:
         settings = {"runtime_env": revision.callers_runtime_env} | revision.settings
+        # Serve would find a mistake in it only as it starts a replica, and not say which.
+        RuntimeEnv(**settings["runtime_env"])
 
-        def among(keys: Any) -> dict[str, Any]:
+        def among(keys: Iterable[str]) -> dict[str, Any]:
             return {key: settings[key] for key in keys if key in settings}
 
         options = among(_DEPLOYMENT_OPTIONS)
@@ -100,7 +105,6 @@ class Application:
             health_check_period_s=2,
             health_check_timeout_s=10,
             graceful_shutdown_wait_loop_s=0.5,
-            graceful_shutdown_timeout_s=45,
             max_constructor_retry_count=3,
             logging_config={"enable_access_log": False},
             **options,
@@ -114,6 +118,7 @@ class Application:
             size=revision.size,
             threads=threads_of(settings),
             max_batch_size=settings["max_batch_size"],
+            max_body_size=settings["http_max_input_size"],
             access_token=revision.access_token,
         )
 

@@ -135,6 +135,6 @@ def _upload(
 def _no_fewer_than(running: int, revision: Revision) -> Revision:
     """Keeps the replicas that autoscaling has added, since the load is still there."""
     settings = revision.settings
-    most = settings.get("max_replicas", settings["replicas"])
+    most: int = settings.get("max_replicas") or settings["replicas"]
     replicas = min(max(running, settings["replicas"]), most)
     return dataclasses.replace(revision, settings=settings | {"replicas": replicas})

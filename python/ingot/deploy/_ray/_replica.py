@@ -29,9 +29,10 @@ _logger = logging.getLogger("ingot.replica")
 _CLOSED_ROUTES = "model-repository,shared-memory,trace,logging"
 
 # These concern one connection, or are for the next one to set.
-_NOT_FORWARDED = frozenset(
-    {"connection", "date", "expect", "keep-alive", "server", "te", "transfer-encoding", "upgrade"}
-)
+_NOT_FORWARDED = {
+    *("connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"),
+    *("content-length", "date", "server"),
+}
 
 
 class Replica:
@@ -44,6 +45,7 @@ class Replica:
         size: int,
         threads: int,
         max_batch_size: int,
+        max_body_size: int,
         access_token: str | None,
     ) -> None:
         store = Store(endpoint_id)
@@ -53,6 +55,7 @@ class Replica:
         _logger.setLevel(logging.INFO)
 
         self._name = name
+        self._max_body_size = max_body_size
         self._server: ingot.Server | None = None
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -67,6 +70,7 @@ class Replica:
                 allow_metrics=False,
                 threads=threads,
                 max_batch_size=max_batch_size,
+                http_max_input_size=max_body_size,
                 access_token=access_token,
                 http_restricted_api=f"{_CLOSED_ROUTES}:closed-on-ray={secrets.token_hex()}",
             )
@@ -83,14 +87,13 @@ class Replica:
 
     async def __call__(self, request: Request) -> Response:
         path = request.scope["path"].removeprefix(request.scope["root_path"])
-        has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
+        sent = await self._read_body(request)
         try:
             async with self._session.request(
                 request.method,
                 f"{self._url}/{quote(path.removeprefix('/'))}",
                 headers=[pair for pair in request.headers.items() if pair[0] not in _NOT_FORWARDED],
-                # As a stream, so that the server's limits apply before it is all in memory here.
-                data=request.stream() if has_body else None,
+                data=sent,
             ) as answer:
                 body = await answer.read()
         except aiohttp.ClientError as error:
@@ -116,6 +119,18 @@ class Replica:
         if self._server is not None:
             await asyncio.to_thread(self._server.stop)
         _logger.info("stopped")
+
+    async def _read_body(self, request: Request) -> bytes:
+        """Of one that is too large, keeps only enough for the server to refuse it.
+
+        The rest is still read, since a client that is cut off while sending sees no answer.
+        """
+        pieces, size = [], 0
+        async for piece in request.stream():
+            if size <= self._max_body_size:
+                pieces.append(piece)
+                size += len(piece)
+        return b"".join(pieces)
 
 
 class _StoredLog(logging.Handler):

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,10 +18,9 @@ def _text(value: Any) -> str:
 
 
 def _number(
-    kind: type[int] | type[float], least: float, most: float = math.inf
+    kind: type[int] | type[float], least: float, most: float = 2**31 - 1
 ) -> Callable[[Any], float]:
-    wanted = "a whole number" if kind is int else "a number"
-    wanted += f" of at least {least}" if most == math.inf else f" from {least} to {most}"
+    wanted = f"a {'whole ' if kind is int else ''}number from {least} to {most}"
 
     def parse(value: Any) -> float:
         try:
@@ -30,7 +28,7 @@ def _number(
             number = kind(str(value))
         except ValueError:
             raise ValueError(wanted) from None
-        if not (math.isfinite(number) and least <= number <= most):
+        if not least <= number <= most:
             raise ValueError(wanted)
         return number
 
@@ -55,34 +53,42 @@ AUTOSCALING = {
     "target_ongoing_requests": _number(float, 0.01),
     "upscale_delay_s": _number(float, 0),
     "downscale_delay_s": _number(float, 0),
-    "look_back_period_s": _number(float, 1),
 }
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "address": _text,
     "host": _text,
     "port": _number(int, 1, 65535),
-    "num_cpus": _number(float, 0),
+    "num_cpus": _number(float, 0, 4096),
     "resources": _mapping,
     "runtime_env": _mapping,
     "max_replicas_per_node": _number(int, 1, 100),
-    "max_batch_size": _number(int, 0),
+    "max_batch_size": _number(int, 0, 65536),
+    "http_max_input_size": _number(int, 1),
     "max_ongoing_requests": _number(int, 1),
     "max_queued_requests": _number(int, 1),
     "max_surge_percent": _number(int, 0, 100),
+    # `serve.delete` gives up after 60 seconds.
+    "graceful_shutdown_timeout_s": _number(float, 1, 45),
     **AUTOSCALING,
+}
+
+_DEFAULTS = {
+    "num_cpus": 1,
+    "max_batch_size": 32,
+    "http_max_input_size": 64 << 20,
+    "max_surge_percent": 25,
+    "graceful_shutdown_timeout_s": 30,
 }
 
 
 def parse_settings(options: Mapping[str, Any], replicas: int) -> Settings:
-    settings: Settings = {"num_cpus": 1, "max_batch_size": 32, "max_surge_percent": 25}
+    settings: Settings = dict(_DEFAULTS)
     for key, value in options.items():
         if key not in _PARSERS:
             near = difflib.get_close_matches(str(key).lower(), _PARSERS, n=1)
             hint = f"Did you mean '{near[0]}'?" if near else f"It has {', '.join(_PARSERS)}"
             raise InvalidArgument(f"the platform 'ray' has no option {key!r}. {hint}")
-        if value is None:
-            continue
         try:
             settings[key] = _PARSERS[key](value)
         except ValueError as wanted:
