@@ -123,4 +123,4 @@ def load(*callers):
         done.set()
         for thread in threads:
             thread.join()
-    assert failures == []
+    assert not failures, failures

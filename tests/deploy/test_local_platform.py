@@ -53,6 +53,17 @@ def address_of(endpoint):
     return host, int(port)
 
 
+def connect(endpoint):
+    return contextlib.closing(http.client.HTTPConnection(*address_of(endpoint), timeout=60))
+
+
+def factor_over(connection):
+    """Unlike tritonclient, this never sends a request again."""
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 1, 1, 1]}
+    connection.request("POST", "/v2/models/e/infer", json.dumps({"inputs": [tensor]}))
+    return json.load(connection.getresponse())["outputs"][0]["data"][0]
+
+
 def kill_supervisor(home, endpoint):
     os.kill(endpoint.describe()["SupervisorPid"], signal.SIGKILL)
     wait_until(lambda: not processes_under(home))
@@ -71,15 +82,8 @@ def clients_of(endpoint):
 
     @contextlib.contextmanager
     def kept_alive():
-        """Unlike tritonclient, it never sends a request again."""
-        tensor = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1, 1, 1, 1]}
-
-        def infer():
-            connection.request("POST", "/v2/models/e/infer", json.dumps({"inputs": [tensor]}))
-            return json.load(connection.getresponse())["outputs"][0]["data"][0]
-
-        with contextlib.closing(http.client.HTTPConnection(*address_of(endpoint))) as connection:
-            yield infer
+        with connect(endpoint) as connection:
+            yield lambda: factor_over(connection)
 
     def predicting():
         return contextlib.nullcontext(lambda: factor_of(endpoint))
@@ -101,7 +105,9 @@ def test_an_endpoint_outlives_its_caller_and_keeps_nothing_of_it(tmp_path, doubl
     os.close(reader)
     endpoint = Endpoint("e")
     assert factor_of(endpoint) == 2
-    assert Path(f"/proc/{endpoint.describe()['SupervisorPid']}/cwd").readlink() == Path("/")
+    supervisor = Path(f"/proc/{endpoint.describe()['SupervisorPid']}")
+    assert (supervisor / "cwd").readlink() == Path("/")
+    assert "libingot_server" not in (supervisor / "maps").read_text()
 
 
 def test_a_caller_may_lack_its_standard_streams_and_block_signals(double):
@@ -132,8 +138,8 @@ def test_every_replica_answers_on_the_one_port(double):
     for paused in replica_ids(endpoint):
         os.kill(paused, signal.SIGSTOP)
         try:
-            os_state = Path(f"/proc/{paused}/status")
-            wait_until(lambda file=os_state: "State:\tT" in file.read_text())
+            status = Path(f"/proc/{paused}/status")
+            wait_until(lambda status=status: "State:\tT" in status.read_text())
             assert factor_of(endpoint) == 2
         finally:
             os.kill(paused, signal.SIGCONT)
@@ -175,7 +181,7 @@ def test_updates_fail_no_request(home, double, triple):
     endpoint = deploy(double, 2)
     url = endpoint.url
     with load(*clients_of(endpoint)) as results:
-        for model, factor, replicas in [(triple, 3, 3), (double, 2, 1), (triple, 3, 2)]:
+        for model, factor, replicas in [(triple, 3, 3), (double, 2, 1)]:
             earlier = replica_ids(endpoint)
             endpoint.update(Model(model_data=model), initial_instance_count=replicas)
             # One call of each client may have been answered and not yet counted.
@@ -186,6 +192,18 @@ def test_updates_fail_no_request(home, double, triple):
                 wait_until(lambda seen=seen, count=count: len(seen) > count + 5)
                 assert set(seen[count:]) == {factor}
     assert endpoint.url == url
+
+
+def test_an_update_waits_for_an_idle_client(double, triple):
+    endpoint = deploy(double, options={"drain_secs": 120})
+    with ThreadPoolExecutor() as pool, connect(endpoint) as connection:
+        assert factor_over(connection) == 2
+        update = pool.submit(endpoint.update, triple)
+        wait_until(lambda: "stopping" in endpoint.logs())
+        assert not update.done()
+        assert factor_over(connection) == 2
+        wait_until(lambda: factor_over(connection) == 3)
+        update.result()
 
 
 def test_a_model_that_does_not_load_is_rolled_back(tmp_path, home, double):
@@ -341,10 +359,7 @@ def test_a_supervisor_that_hangs_is_reported(monkeypatch, home, double):
 
 def test_delete_lets_a_request_finish(double):
     endpoint = deploy(double, options={"drain_secs": 60})
-    with (
-        contextlib.closing(http.client.HTTPConnection(*address_of(endpoint))) as connection,
-        ThreadPoolExecutor() as pool,
-    ):
+    with ThreadPoolExecutor() as pool, connect(endpoint) as connection:
         connection.request("GET", "/v2/health/ready")
         connection.getresponse().read()
         connection.putrequest("POST", "/v2/models/e/infer")

@@ -167,4 +167,4 @@ def _deserialized(datatype: str, data: memoryview) -> Array:
     except ImportError:
         message = "NumPy needs ml_dtypes to hold bfloat16: pip install ml_dtypes"
         raise Error(message, "unsupported") from None
-    return array.view(ml_dtypes.bfloat16)
+    return np.asarray(array.view(ml_dtypes.bfloat16))
