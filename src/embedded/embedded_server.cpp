@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using server::Clock;
 
-constexpr std::string_view kProtocols[] = {"HTTP", "gRPC", "metrics"};
+constexpr std::string_view kProtocols[] = {"HTTP", "gRPC", "SageMaker", "metrics"};
 
 /// Spares the program a death by SIGPIPE from this thread and those that it starts, which are all
 /// of the server's. Where the signal is ignored, a mask would only leak into child processes.
@@ -78,7 +78,7 @@ bool is_nested(const server::Origin& origin) {
 }
 
 server::ServerOptions without_addresses(server::ServerOptions options) {
-  options.http = options.grpc = options.metrics = std::nullopt;
+  options.http = options.grpc = options.sagemaker = options.metrics = std::nullopt;
   return options;
 }
 

@@ -33,9 +33,12 @@ server_sources(http
   connection.cpp event_buffer.cpp http_server.cpp message.cpp request_body.cpp
   routes.cpp tls.cpp wire.cpp)
 server_sources(http/handlers
-  inference.cpp metadata.cpp monitoring.cpp repository.cpp shared_memory.cpp)
+  inference.cpp metadata.cpp monitoring.cpp repository.cpp sagemaker.cpp shared_memory.cpp)
 server_sources(http/json
   control.cpp documents.cpp element.cpp generate.cpp reader.cpp request.cpp response.cpp)
+server_sources(http/sagemaker
+  arrays.cpp csv.cpp csv_reader.cpp endpoint.cpp invocation.cpp media_types.cpp npy.cpp
+  plain_json.cpp)
 server_sources(observability
   custom_metrics.cpp log_settings.cpp machine.cpp metrics.cpp statistics.cpp trace.cpp
   trace_file.cpp trace_record.cpp)

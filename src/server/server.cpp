@@ -75,6 +75,12 @@ void Server::take_addresses(const ServerOptions& options) {
     listeners_.push_back(
         {"gRPC", grpc->tls.has_value(), make_grpc_server(*grpc, service_, io_threads)});
   }
+  if (const auto& sagemaker = options.sagemaker) {
+    listeners_.push_back({"SageMaker", sagemaker->tls.has_value(),
+                          make_http_server(*sagemaker, sagemaker_routes(service_, *sagemaker),
+                                           service_.request_bytes, io_threads, "--sagemaker-port",
+                                           protocol_bodies(*sagemaker))});
+  }
   if (const auto& metrics = options.metrics) {
     listeners_.push_back(
         {"metrics", metrics->tls.has_value(),

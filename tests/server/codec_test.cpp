@@ -69,7 +69,7 @@ T read_one(DType dtype, const std::string& token) {
 
 std::string text_of(const Tensor& tensor) {
   std::string json = "[";
-  append_elements(json, tensor);
+  append_elements(json, tensor, 0, tensor.element_count());
   return json + "]";
 }
 

@@ -40,7 +40,7 @@ def start(model_files, listener):
             stack.enter_context(process)
             stack.callback(process.kill)
             os.close(writing)
-            with open(reading, "rb") as ready:
+            with os.fdopen(reading, "rb") as ready:
                 assert len(ready.read()) == 1
             return process
 
@@ -61,7 +61,7 @@ def holds(pid, held):
     wanted = f"socket:[{os.fstat(held.fileno()).st_ino}]"
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            if os.readlink(link) == wanted:
+            if link.readlink().name == wanted:
                 return True
     return False
 
@@ -120,7 +120,7 @@ def test_busy_clients_see_no_failure_while_servers_are_replaced(start, listener,
     protocol = Protocol(name)
     url = f"127.0.0.1:{listener.getsockname()[1]}"
     # gRPC's clients leave after half of this, and HTTP's at once.
-    flags = ["--drain-secs", 3 if name == "grpc" else FOR_EVER]
+    flags = ["--drain-secs", 6 if name == "grpc" else FOR_EVER]
     answers = [0] * 3
     done = threading.Event()
 
@@ -190,7 +190,7 @@ def test_a_models_worker_does_not_inherit_the_socket(start, listener, tmp_path):
 
 
 def test_a_bad_descriptor_is_refused(model_files, listener):
-    with socket.socket() as deaf, open(os.devnull) as file:
+    with socket.socket() as deaf, Path(os.devnull).open() as file:
         good, unbound, reading = listener.fileno(), deaf.fileno(), file.fileno()
         for flags, message in [
             (["--http-fd=999"], "--http-fd: descriptor 999 is not open"),

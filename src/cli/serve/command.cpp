@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <set>
 #include <system_error>
 
 #include "cli/model_file.h"
@@ -71,8 +72,26 @@ void load_models(server::Server& server, const ServeCall& call) {
   throw_if_stop_requested();
 }
 
+void check_default_model(const server::Server& server, const ServeCall& call) {
+  std::set<std::string> names;
+  for (const server::ModelStatus& status : server.manager().index(/*only_ready=*/false)) {
+    // The explicit mode may leave most of a repository alone.
+    if (!status.state.empty() || !call.default_model.empty()) names.insert(status.name);
+  }
+  if (!call.default_model.empty() && !names.contains(call.default_model)) {
+    fail(Code::kNotFound, "there is no model '{}' to be the default. The models are '{}'",
+         call.default_model, fmt::join(names, "', '"));
+  }
+  if (call.default_model.empty() && call.as_sagemaker && names.size() > 1) {
+    fail(Code::kInvalidArgument,
+         "/invocations runs one model. Name one of '{}' in SAGEMAKER_TRITON_DEFAULT_MODEL_NAME or "
+         "--default-model",
+         fmt::join(names, "', '"));
+  }
+}
+
 void dry_run(ServeCall& call) {
-  call.server.http = call.server.grpc = call.server.metrics = std::nullopt;
+  call.server.http = call.server.grpc = call.server.sagemaker = call.server.metrics = std::nullopt;
   if (call.server.models.startup_models.empty()) {
     call.server.models.mode = server::ControlMode::kNone;
   }
@@ -80,6 +99,7 @@ void dry_run(ServeCall& call) {
   load_models(server, call);
   for (const std::string& line : dry_run_report(server)) fmt::print("{}\n", line);
   require_all_models(server, "");
+  check_default_model(server, call);
 }
 
 /// At any log level, since with port 0 nothing else tells the addresses.
@@ -114,6 +134,7 @@ void serve_until_stopped(const ServeCall& call) {
   close_inherited_sockets(call.server);
   load_models(server, call);
   apply_exit_on_error(server, call);
+  check_default_model(server, call);
   // A log whose reader has gone must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
   server.start();

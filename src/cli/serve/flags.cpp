@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "cli/program.h"
 #include "cli/serve/access_token.h"
+#include "cli/serve/sagemaker.h"
 #include "cli/serve/triton_settings.h"
 #include "core/fail.h"
 #include "server/protocol/port.h"
@@ -27,7 +29,6 @@ constexpr std::chrono::seconds kDrainTimeOfSharedSocket(5);
 constexpr const char* kFlagsWithoutEffect[] = {
     "--allow-cpu-metrics",
     "--allow-gpu-metrics",
-    "--allow-sagemaker",
     "--allow-vertex-ai",
     "--backend-directory",
     "--buffer-manager-thread-count",
@@ -62,7 +63,6 @@ constexpr const char* kFlagsWithoutEffect[] = {
     "--repoagent-directory",
     "--reuse-grpc-port",
     "--reuse-http-port",
-    "--sagemaker-port",
     "--sagemaker-safe-port-range",
     "--sagemaker-thread-count",
     "--vertex-ai-default-model",
@@ -134,6 +134,7 @@ class Flags {
     app_.option_defaults()->take_last();
     add_models();
     add_addresses();
+    add_sagemaker();
     add_security();
     add_limits();
     add_operation();
@@ -156,6 +157,7 @@ class Flags {
   void set_access_token(std::string token) { token_ = std::move(token); }
 
   void settle() {
+    settle_sagemaker();
     settle_models();
     settle_listeners();
     settle_trace_config(call_);
@@ -164,7 +166,7 @@ class Flags {
   }
 
  private:
-  /// The flags of one of the three listeners.
+  /// The flags of one of the listeners.
   struct Endpoint {
     std::string name;
     bool allowed = true;
@@ -301,6 +303,19 @@ class Flags {
     }
   }
 
+  void add_sagemaker() {
+    group("SageMaker");
+    text("--default-model", call_.default_model, "NAME", "What POST /invocations runs");
+    boolean("--allow-sagemaker", sagemaker_.allowed,
+            "Whether its routes also get a port of their own");
+    text("--sagemaker-address", sagemaker_.options.host, "ADDRESS", "Instead of --host");
+    number("--sagemaker-port", sagemaker_.options.port, 0, UINT16_MAX, "0 picks a free port");
+    app_.add_flag(
+            "--sagemaker", call_.as_sagemaker,
+            "Be SageMaker's container: serve /opt/ml/model, or PATH, over HTTP on 0.0.0.0:8080")
+        ->excludes("--allow-sagemaker", "--sagemaker-address", "--sagemaker-port");
+  }
+
   void add_security() {
     group("Security");
     text("--tls-cert", tls_.certificate, "FILE", "Serve HTTP and gRPC over TLS");
@@ -410,6 +425,46 @@ class Flags {
     if (given(flag)) call_.ignored.push_back(fmt::format("{} {}", flag, condition));
   }
 
+  void settle_sagemaker() {
+    if (!sagemaker_.allowed) {
+      ignore_if_given("--sagemaker-address", "without --allow-sagemaker=true");
+      ignore_if_given("--sagemaker-port", "without --allow-sagemaker=true");
+    }
+    if (!sagemaker_.allowed && !call_.as_sagemaker) return;
+    const SageMakerSettings settings = read_sagemaker_environment();
+    if (!given("--default-model")) call_.default_model = settings.default_model;
+    if (!given("--sagemaker-port")) sagemaker_.options.port = settings.port;
+    call_.ignored.insert(call_.ignored.end(), settings.ignored.begin(), settings.ignored.end());
+    if (!call_.as_sagemaker) return;
+
+    if (!given("--host")) host_ = "0.0.0.0";
+    if (!given("--http-port")) http_.options.port = settings.port;
+    // Containers of a pipeline share their ports, so none is taken that was not asked for.
+    for (Endpoint* endpoint : {&grpc_, &metrics_}) {
+      if (given("--allow-" + endpoint->name)) continue;
+      endpoint->allowed = endpoint->options.socket || given("--" + endpoint->name + "-port") ||
+                          given("--" + endpoint->name + "-address");
+    }
+    find_sagemaker_model();
+  }
+
+  /// Replaces the folder of an unpacked archive by the model in it.
+  void find_sagemaker_model() {
+    if (paths_.empty() && call_.server.models.repositories.empty()) {
+      if (!fs::is_directory(kSageMakerFolder)) {
+        fail(Code::kNotFound, "there is no folder {}. Mount the model there, or give a PATH",
+             kSageMakerFolder);
+      }
+      paths_.emplace_back(kSageMakerFolder);
+    }
+    if (paths_.size() != 1 || !fs::is_directory(paths_[0])) return;
+    if (const auto file = find_model_file(paths_[0], call_.default_model)) {
+      const std::string& name = call_.default_model;
+      call_.files.push_back({name.empty() ? file->stem().string() : name, *file});
+      paths_.clear();
+    }
+  }
+
   void settle_models() {
     server::ManagerOptions& models = call_.server.models;
     std::set<std::string> names;
@@ -445,6 +500,7 @@ class Flags {
   void settle_listeners() {
     const std::string token = access_token();
     for (Endpoint* endpoint : {&http_, &grpc_}) {
+      endpoint->options.default_model = call_.default_model;
       endpoint->options.access.token = token;
       endpoint->options.access.allowed_hosts = allowed_hosts_;
       if (given("--tls-cert")) endpoint->options.tls = tls_;
@@ -458,6 +514,12 @@ class Flags {
     call_.server.http = settled(http_, host_);
     call_.server.grpc = settled(grpc_, host_);
     if (call_.server.grpc) call_.server.grpc->limits.max_body_size = max_message_size_;
+    // It has the guards of HTTP, whose routes it repeats.
+    const server::ListenOptions own = std::exchange(sagemaker_.options, http_.options);
+    sagemaker_.options.host = own.host;
+    sagemaker_.options.port = own.port;
+    sagemaker_.options.socket.reset();
+    call_.server.sagemaker = settled(sagemaker_, host_);
     // As under Triton, the metrics follow HTTP's address.
     call_.server.metrics = settled(metrics_, given("--http-address") ? http_.options.host : host_);
   }
@@ -506,6 +568,7 @@ class Flags {
   Endpoint http_{.name = "http", .options = {.port = 8000}};
   Endpoint grpc_{.name = "grpc", .options = {.port = 8001}};
   Endpoint metrics_{.name = "metrics", .options = {.port = 8002}};
+  Endpoint sagemaker_{.name = "sagemaker", .allowed = false, .options = {.port = kSageMakerPort}};
   std::set<int> descriptors_;
   server::Limits limits_;
   std::size_t max_message_size_ = limits_.max_body_size;
@@ -522,7 +585,7 @@ void require_something_to_serve(const ServeCall& call) {
   if (call.files.empty() && call.server.models.repositories.empty()) {
     throw CLI::ValidationError("expected a PATH or --model-repository");
   }
-  if (!call.server.http && !call.server.grpc) {
+  if (!call.server.http && !call.server.grpc && !call.server.sagemaker) {
     throw CLI::ValidationError("--allow-http and --allow-grpc cannot both be false");
   }
 }
@@ -542,6 +605,8 @@ std::string as_flag(const CLI::App& app, const std::string& keyword, const std::
     refuse("only the command prints its help: run `ingot serve --help`");
   } else if (flag == "--dry-run") {
     refuse("only the command has a dry run. Adding a model checks it, without a start");
+  } else if (flag == "--sagemaker") {
+    refuse("only the command is a container's program. Every HTTP port has SageMaker's routes");
   } else if (flag == "--ready-fd") {
     refuse("only the command reports that it is ready. start() returns once the server is");
   } else if (repeats && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll) {
@@ -558,7 +623,11 @@ int run_with_flags(int argc, char** argv, const std::function<void(ServeCall&)>&
   CLI::App app("Serves models to Triton's clients, over HTTP and gRPC.", "ingot serve");
   ServeCall call;
   Flags flags(app, call);
-  const std::vector<std::string> words = spelt_out(app, {argv, argv + argc});
+  std::vector<std::string> words = spelt_out(app, {argv, argv + argc});
+  // SageMaker starts an image with `serve` alone, which is otherwise an error.
+  if (std::error_code ignored; argc == 1 && fs::is_directory(kSageMakerFolder, ignored)) {
+    words.emplace_back("--sagemaker");
+  }
   std::vector<const char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](const auto& word) { return word.c_str(); });
   return run_program(app, static_cast<int>(words.size()), arguments.data(), [&] {

@@ -26,6 +26,10 @@ struct ServeCall {
   std::size_t max_stream_backlog = 0;
   bool exit_on_error = true;
   bool dry_run = false;
+  /// The listeners' too.
+  std::string default_model;
+  /// Whether it is SageMaker's container, whose clients reach only /invocations.
+  bool as_sagemaker = false;
   /// Takes a byte once the server serves.
   std::optional<int> ready_descriptor;
   /// As update_log_settings() takes them.

@@ -82,7 +82,7 @@ std::vector<std::string> startup_report(const server::Server& server,
   for (const Listener& listener : listeners) {
     lines.push_back(fmt::format("{:8} {}", listener.protocol, url_of(listener)));
   }
-  const auto& front = options.http ? options.http : options.grpc;
+  const auto& front = options.http ? options.http : options.grpc ? options.grpc : options.sagemaker;
   if (!front) return lines;
   lines.push_back(
       fmt::format("Serving at {} ({})", url_of(listeners.front()),

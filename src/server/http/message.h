@@ -42,9 +42,9 @@ struct HttpResponse {
   /// The body is the text, which may be empty, and then the bytes of each tensor.
   std::string text;
   std::vector<Tensor> binary;
-  /// Of a body without tensors. A literal.
+  /// Of a body without tensors. A literal, or empty to leave it to `headers`.
   std::string_view content_type = "application/json";
-  /// Any more, such as Allow. None holds a client's text.
+  /// Any more, such as Allow. They are sent as they are, so a client's text must be checked.
   HttpHeaders headers;
   /// Whether Accept-Encoding applies. tritonclient's asyncio client sends that with every request,
   /// but decompresses only the results of inference.

@@ -3,13 +3,16 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <initializer_list>
 #include <set>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/fail.h"
 #include "server/http/handlers/handlers.h"
+#include "server/http/sagemaker/endpoint.h"
 
 namespace ingot::server {
 namespace {
@@ -21,6 +24,8 @@ struct Route {
   Api api;
   Effect effect;
   handlers::Answer (*handler)(const handlers::Call&);
+  /// For clients that would not understand a denial as the protocol words it.
+  HttpResponse (*reword_denial)(HttpResponse) = nullptr;
 };
 
 using enum Api;
@@ -65,6 +70,13 @@ constexpr Route kProtocolRoutes[] = {
   {"POST", "/v2/models/{name}/trace/setting",                 kTrace,           kChangesServer, update_trace},
   {"GET",  "/v2/logging",                                     kLogging,         kNone,          log_settings},
   {"POST", "/v2/logging",                                     kLogging,         kChangesServer, update_log},
+};
+
+constexpr Route kSageMakerRoutes[] = {
+  {"POST", "/invocations",                  kInference, kNone, invoke},
+  {"POST", "/endpoints/{name}/invocations", kInference, kNone, invoke_endpoint, sagemaker::as_endpoint_response},
+  {"GET",  "/ping",                         kHealth,    kNone, ping},
+  {"POST", "/ping",                         kHealth,    kNone, ping},
 };
 // clang-format on
 
@@ -124,12 +136,14 @@ HttpResponse denial_response(const Denial& denial) {
 
 class Router {
  public:
-  Router(std::span<const Route> routes, Service& service, const ListenOptions& options)
-      : routes_(routes),
-        service_(service),
+  Router(std::initializer_list<std::span<const Route>> tables, Service& service,
+         const ListenOptions& options)
+      : service_(service),
         access_(options.access),
         forwarded_headers_(options.header_forward_pattern),
-        max_json_depth_(options.limits.max_json_depth) {
+        max_json_depth_(options.limits.max_json_depth),
+        default_model_(options.default_model) {
+    for (const auto& table : tables) routes_.insert(routes_.end(), table.begin(), table.end());
     if (max_json_depth_ < 1 || max_json_depth_ > kDeepestJson) {
       fail(Code::kInvalidArgument, "--max-json-depth must be from 1 to {}, got {}", kDeepestJson,
            max_json_depth_);
@@ -158,11 +172,13 @@ class Router {
       const auto header = [&](std::string_view name) { return request.header(name); };
       if (const std::optional<Denial> denial =
               check_access(access_, request.loopback, route.api, route.effect, header)) {
-        return denial_response(*denial);
+        const HttpResponse response = denial_response(*denial);
+        return route.reword_denial != nullptr ? route.reword_denial(response) : response;
       }
       return route.handler({.service = service_,
                             .forwarded_headers = forwarded_headers_,
                             .max_json_depth = max_json_depth_,
+                            .default_model = default_model_,
                             .request = request,
                             .client = client,
                             .name = percent_decoded(parts->name),
@@ -184,17 +200,22 @@ class Router {
     return response;
   }
 
-  std::span<const Route> routes_;
+  std::vector<Route> routes_;
   Service& service_;
   AccessOptions access_;
   HeaderFilter forwarded_headers_;
   int max_json_depth_;
+  std::string default_model_;
 };
 
 }  // namespace
 
 HttpHandler protocol_routes(Service& service, const ListenOptions& options) {
-  return Router(kProtocolRoutes, service, options);
+  return Router({kProtocolRoutes, kSageMakerRoutes}, service, options);
+}
+
+HttpHandler sagemaker_routes(Service& service, const ListenOptions& options) {
+  return Router({kSageMakerRoutes}, service, options);
 }
 
 BodyFilter protocol_bodies(const ListenOptions& options) {
@@ -205,6 +226,6 @@ BodyFilter protocol_bodies(const ListenOptions& options) {
   };
 }
 
-HttpHandler metrics_routes(Service& service) { return Router(kMetricsRoutes, service, {}); }
+HttpHandler metrics_routes(Service& service) { return Router({kMetricsRoutes}, service, {}); }
 
 }  // namespace ingot::server

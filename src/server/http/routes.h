@@ -6,8 +6,11 @@
 
 namespace ingot::server {
 
-/// The Open Inference Protocol and Triton's extensions. `service` must outlive the result.
+/// The Open Inference Protocol with Triton's extensions, and SageMaker's routes. `service` must
+/// outlive the result.
 HttpHandler protocol_routes(Service& service, const ListenOptions& options);
+/// The same with only SageMaker's.
+HttpHandler sagemaker_routes(Service& service, const ListenOptions& options);
 
 /// Keeps a body only if one of those routes might read it. So a client without the token cannot use
 /// up the bytes that others' requests need.

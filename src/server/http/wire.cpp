@@ -316,7 +316,7 @@ void write_head(std::string& head, const HttpResponse& response, bool keep_alive
   if (!response.binary.empty()) {
     append_header(head, "Content-Type", kBinaryType);
     append_header(head, kJsonSizeHeader, response.text.size());
-  } else if (size > 0) {
+  } else if (size > 0 && !response.content_type.empty()) {
     append_header(head, "Content-Type", response.content_type);
   }
   for (const auto& [name, value] : response.headers) append_header(head, name, value);

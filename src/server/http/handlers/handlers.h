@@ -18,6 +18,8 @@ struct Call {
   Service& service;
   const HeaderFilter& forwarded_headers;
   int max_json_depth;
+  /// As in ListenOptions.
+  std::string_view default_model;
   HttpRequest& request;
   const std::shared_ptr<HttpClient>& client;
   /// Of the model or region in the path; empty if the path has none.
@@ -45,6 +47,11 @@ Answer model_config(const Call& call);
 Answer model_infer(const Call& call);
 Answer generate(const Call& call);
 Answer generate_stream(const Call& call);
+
+// sagemaker.cpp
+Answer ping(const Call& call);
+Answer invoke(const Call& call);
+Answer invoke_endpoint(const Call& call);
 
 // repository.cpp
 Answer repository_index(const Call& call);

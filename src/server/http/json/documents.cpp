@@ -131,6 +131,8 @@ std::string log_settings_json(const Parameters& settings) {
 
 std::string error_json(std::string_view message) { return dump({{"error", message}}); }
 
+std::string message_of_error(std::string_view json) { return Json::parse(json).at("error"); }
+
 void append_quoted(std::string& json, std::string_view text) {
   if (!append_quoted_if_plain(json, text)) json += dump(text);
 }

@@ -22,6 +22,8 @@ std::string regions_json(std::span<const RegionStatus> regions);
 std::string trace_settings_json(const TraceSettings& settings);
 std::string log_settings_json(const Parameters& settings);
 std::string error_json(std::string_view message);
+/// The reverse of that.
+std::string message_of_error(std::string_view json);
 
 /// Appends `text` as a JSON string.
 void append_quoted(std::string& json, std::string_view text);

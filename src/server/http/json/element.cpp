@@ -176,11 +176,12 @@ ElementParser element_parser(DType dtype) {
   return with_element_type(dtype, []<typename T>(T) -> ElementParser { return &parse_into<T>; });
 }
 
-void append_elements(std::string& json, const Tensor& tensor) {
+void append_elements(std::string& json, const Tensor& tensor, std::size_t first,
+                     std::size_t count) {
   with_element_type(tensor.dtype(), [&]<typename T>(T) {
     std::array<char, kMostCharacters + 1> text;
-    for (std::size_t i = 0, count = tensor.element_count(); i < count; ++i) {
-      char* end = write_element<T>(text.data(), tensor, i);
+    for (std::size_t i = 0; i < count; ++i) {
+      char* end = write_element<T>(text.data(), tensor, first + i);
       if (i + 1 < count) *end++ = ',';
       json.append(text.data(), end - text.data());
     }

@@ -19,9 +19,9 @@ using ElementParser = ElementError (*)(std::string_view token, std::byte* elemen
 /// `dtype` must have a JSON form, and not be BYTES.
 ElementParser element_parser(DType dtype);
 
-/// Appends the elements with commas between them, each in the fewest digits that read back to it.
-/// The dtype is as for element_parser().
-void append_elements(std::string& json, const Tensor& tensor);
+/// Appends `count` elements with commas between them, each in the fewest digits that read back to
+/// it. The dtype is as for element_parser().
+void append_elements(std::string& json, const Tensor& tensor, std::size_t first, std::size_t count);
 void append_real(std::string& json, double value);
 
 }  // namespace ingot::server

@@ -25,8 +25,11 @@ JsonValue field_at(JsonObject& object, std::size_t position) {
 
 class RequestDecoder {
  public:
-  RequestDecoder(const JsonText& json, Bytes binary, RequestBuilder& builder)
-      : json_(json), binary_(binary), builder_(builder) {}
+  RequestDecoder(const JsonText& json, Bytes binary, RequestBuilder& builder, bool binary_outputs)
+      : json_(json),
+        binary_(binary),
+        builder_(builder),
+        binary_outputs_{.by_default = binary_outputs} {}
 
   DecodedRequest decode() && {
     json_.read_object([this](JsonObject& root) {
@@ -196,8 +199,9 @@ std::size_t divide_up(std::size_t count, std::size_t size) { return (count + siz
 
 }  // namespace
 
-DecodedRequest decode_request(const JsonText& json, Bytes binary, RequestBuilder builder) {
-  return RequestDecoder(json, binary, builder).decode();
+DecodedRequest decode_request(const JsonText& json, Bytes binary, RequestBuilder builder,
+                              bool binary_outputs) {
+  return RequestDecoder(json, binary, builder, binary_outputs).decode();
 }
 
 DecodedRequest decode_bare_tensor(Bytes body, RequestBuilder builder) {

@@ -16,9 +16,9 @@ struct DecodedRequest {
   BinaryOutputs binary_outputs;
 };
 
-/// `binary` is what follows the JSON in the body.
+/// `binary` is what follows the JSON in the body. `binary_outputs` holds unless the request says.
 DecodedRequest decode_request(const JsonText& json, std::span<const std::byte> binary,
-                              RequestBuilder builder);
+                              RequestBuilder builder, bool binary_outputs = false);
 
 /// The body is the model's only input: one row of it, if the model batches. Its size gives the
 /// extent of the one axis that may be free besides. For BYTES it is the only element.

@@ -28,7 +28,7 @@ void append_integer(std::string& json, Integer value) {
 void append_data(std::string& json, const ReplyOutput& output) {
   require_json_form(output.name, output.tensor.dtype());
   if (output.tensor.dtype() != DType::kBytes) {
-    append_elements(json, output.tensor);
+    append_elements(json, output.tensor, 0, output.tensor.element_count());
     return;
   }
   const std::span texts = output.tensor.elements<const std::string_view>();
