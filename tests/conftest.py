@@ -47,7 +47,12 @@ def _private_environment(tmp_path_factory):
 @pytest.fixture(params=runners.TARGETS)
 def runner(request, tmp_path_factory):
     """Compiles a model for each target in turn, and returns the function that runs it."""
-    return lambda source: runners.runner_for(source, request.param, tmp_path_factory)
+
+    def compile_model(source):
+        return runners.runner_for(source, request.param, tmp_path_factory)
+
+    compile_model.target = request.param
+    return compile_model
 
 
 @pytest.fixture(params=["http", "grpc"])

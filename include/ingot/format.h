@@ -70,7 +70,7 @@ typedef struct ingot_file_model {
 
 typedef struct ingot_file_variant {
   uint32_t target;       /* string, such as "x86-64-v3" */
-  uint32_t architecture; /* string: "x86-64" or "arm64" */
+  uint32_t architecture; /* string: "x86-64", "arm64" or "armv7" */
   /* String: what the code needs beyond the architecture's baseline, as LLVM names it, with commas
    * between. A runtime that does not know a name cannot run the variant. */
   uint32_t features;

@@ -1,5 +1,7 @@
 """Ingot compiles models to native code, runs them and serves them."""
 
+from typing import TYPE_CHECKING
+
 from ingot import _log
 from ingot._builder import Builder
 from ingot._compile import compile, convert, load
@@ -30,6 +32,19 @@ from ingot._server import Server
 from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
 from ingot._targets import Target, targets
 from ingot._tensor_spec import TensorSpec
+
+if TYPE_CHECKING:
+    from ingot import deploy as deploy
+else:
+
+    def __getattr__(name: str) -> object:
+        """`ingot.deploy` loads on first use, to keep `import ingot` quick."""
+        if name != "deploy":
+            raise AttributeError(f"module 'ingot' has no attribute {name!r}")
+        import importlib
+
+        return importlib.import_module("ingot.deploy")
+
 
 __all__ = [
     "BoundModel",

@@ -6,6 +6,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
@@ -19,6 +20,20 @@ namespace ingot::codegen {
 namespace {
 
 constexpr std::string_view kEntry = "ingot_main";
+
+// LLVM has only process-wide switches for this.
+void choose_schedulers(bool source_order) {
+  const auto set = [](const char* name, const char* value) {
+    llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+    if (option == nullptr) fail(Code::kInternal, "LLVM has no option {}", name);
+    option->reset();
+    if (value != nullptr && option->addOccurrence(0, name, value)) {
+      fail(Code::kInternal, "LLVM refuses {}={}", name, value);
+    }
+  };
+  set("pre-RA-sched", source_order ? "source" : nullptr);
+  set("enable-misched", source_order ? "false" : nullptr);
+}
 
 std::unique_ptr<llvm::TargetMachine> back_end_for(const Machine& machine) {
   LLVMInitializeX86TargetInfo();
@@ -85,6 +100,7 @@ Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, con
                  const Switches& switches, const Listing& listing) {
   const Machine machine = machine_of(target);
   const auto back_end = back_end_for(machine);
+  choose_schedulers(machine.geometry.source_order);
   llvm::LLVMContext context;
   llvm::Module code("ingot", context);
   code.setTargetTriple(machine.triple);

@@ -9,14 +9,20 @@ Machine machine_of(const Level& level) {
     return {"aarch64-unknown-linux-gnu",
             "generic",
             "+reserve-x18",
-            {.vector_registers = 32, .fused_multiply_add = true, .dot_product_terms = 1}};
+            {.vector_registers = 32,
+             .fused_multiply_add = true,
+             .dot_product_terms = 1,
+             .source_order = true}};
   }
   if (level.architecture == "armv7") {
     // VMLA rounds twice, but it needs no register for the product, which is what tiling asks.
     return {"armv7a-unknown-linux-gnueabihf",
             "generic",
             "+neon,+vfp3",
-            {.vector_registers = 16, .fused_multiply_add = true, .dot_product_terms = 1}};
+            {.vector_registers = 16,
+             .fused_multiply_add = true,
+             .dot_product_terms = 1,
+             .source_order = true}};
   }
   const bool vnni = level.has("avx512vnni");
   return {"x86_64-unknown-linux-gnu",

@@ -162,43 +162,63 @@ void set_cpu(Target& target, std::string_view name) {
   }
 }
 
-/// Code is generated for whole levels, so an attribute moves the target to another level.
-void apply_attribute(Target& target, std::string_view attribute) {
+/// The feature in "+feature" or "-feature".
+std::string_view feature_in(const Target& target, std::string_view attribute) {
   if (attribute.size() < 2 || (attribute[0] != '+' && attribute[0] != '-')) {
     fail(Code::kInvalidArgument, "target {}: expected an mattr such as +neon or -avx512f, got '{}'",
          target.name, attribute);
   }
-  const std::string_view feature = attribute.substr(1);
-  const Level& current = *target.level;
-  if (attribute[0] == '+') {
-    if (current.has(feature) ||
-        std::ranges::count(kImpliedFeatures, std::pair(current.architecture, feature)) > 0) {
-      return;
-    }
-    for (const Level& level : levels()) {
-      if (!level.runs(current) ||
-          std::ranges::count(split_at_commas(level.telling_features), feature) == 0) {
-        continue;
-      }
-      target.level = &level;
-      return;
-    }
-    target.warnings.push_back(fmt::format(
-        "target {}: the mattr {} has no effect, since Ingot's code for {} does not use it",
-        target.name, attribute, current.name));
-    return;
+  return attribute.substr(1);
+}
+
+bool tells(const Level& level, std::string_view feature) {
+  return std::ranges::count(split_at_commas(level.telling_features), feature) > 0;
+}
+
+const Level& level_with(const Level& current, std::string_view feature) {
+  for (const Level& level : levels()) {
+    if (level.runs(current) && tells(level, feature)) return level;
   }
+  return current;
+}
+
+const Level& level_without(const Target& target, std::string_view feature) {
+  const Level& current = *target.level;
   // A feature that no level lists may be misspelt, or part of the architecture itself.
-  const bool optional = std::ranges::any_of(levels(), [&](const Level& level) {
+  const bool listed = std::ranges::any_of(levels(), [&](const Level& level) {
     return level.architecture == current.architecture && level.has(feature);
   });
   for (const Level& level : levels()) {
-    if (!optional || !current.runs(level) || level.has(feature)) continue;
-    target.level = &level;
-    return;
+    if (listed && current.runs(level) && !level.has(feature)) return level;
   }
   fail(Code::kInvalidArgument, "target {}: '{}' is no feature that code for {} can leave out",
        target.name, feature, current.architecture);
+}
+
+/// Code is generated for whole levels, so attributes move the target to another level.
+void apply_attributes(Target& target, const std::vector<std::string>& attributes) {
+  for (const std::string& attribute : attributes) {
+    const std::string_view feature = feature_in(target, attribute);
+    if (attribute[0] == '+') target.level = &level_with(*target.level, feature);
+  }
+  const Level& raised = *target.level;
+  for (const std::string& attribute : attributes) {
+    if (attribute[0] == '-') target.level = &level_without(target, feature_in(target, attribute));
+  }
+  for (const std::string& attribute : attributes) {
+    const std::string_view feature = feature_in(target, attribute);
+    if (attribute[0] == '-' || target.level->has(feature) ||
+        std::ranges::count(kImpliedFeatures, std::pair(raised.architecture, feature)) > 0) {
+      continue;
+    }
+    if (raised.has(feature)) {
+      fail(Code::kInvalidArgument, "target {}: the mattr {} contradicts one that removes a feature",
+           target.name, attribute);
+    }
+    target.warnings.push_back(
+        fmt::format("target {}: the mattr {} has no effect, since code for {} does not use it",
+                    target.name, attribute, target.level->name));
+  }
 }
 
 int android_platform(const Target& target, std::string_view text) {
@@ -245,13 +265,7 @@ Target parse_target(std::string_view text, std::string_view host) {
       settings += fmt::format(",{}={}", key, android_platform(target, value));
     }
   }
-  for (const std::string& attribute : parts.attributes) apply_attribute(target, attribute);
-  for (const std::string& attribute : parts.attributes) {
-    if (attribute[0] == '-' && target.level->has(attribute.substr(1))) {
-      fail(Code::kInvalidArgument, "target {}: another mattr asks for {}, which contradicts {}",
-           target.name, target.level->name, attribute);
-    }
-  }
+  apply_attributes(target, parts.attributes);
   if (!parts.attributes.empty()) {
     settings += fmt::format(",mattr={}", fmt::join(parts.attributes, ","));
   }

@@ -70,6 +70,7 @@ bool host_has_feature(std::string_view /*name*/) { return false; }
 const char* host_architecture() { return "armv7"; }
 
 const char* host_target() {
+  if (!host_has_feature("neon")) return nullptr;
 #ifdef __ARM_PCS_VFP
   return "linux-armv7-hard";
 #else

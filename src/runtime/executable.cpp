@@ -91,9 +91,11 @@ class Loader {
     if (variants.empty() || stray_string_) return malformed();
     chosen = 0;
     executable_.target = string_at(variants[0].target);
-    return INGOT_FAIL(INGOT_UNSUPPORTED,
-                      "'%s' cannot run on this processor: %s. Compile the model with --target %s.",
-                      name_, reasons.c_str(), host_target());
+    if (host_target() != nullptr) {
+      reasons.append(". Compile the model with --target %s", host_target());
+    }
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "'%s' cannot run on this processor: %s.", name_,
+                      reasons.c_str());
   }
 
   ingot_status keep_refusal() {

@@ -28,6 +28,17 @@ def samples():
     return np.concatenate([anywhere[np.isfinite(anywhere)], *near, SPECIAL]).astype(np.float32)
 
 
+@pytest.fixture
+def flushed(runner):
+    """Below this size a float32 counts as 0, since ARMv7's NEON has no subnormal numbers."""
+    return float(np.finfo(np.float32).tiny) if "armv7" in runner.target else 0
+
+
+def unflushed_samples(flushed):
+    x = samples()
+    return x[(x == 0) | ~(np.abs(x) < flushed)]
+
+
 def each_of(operators):
     names = ", ".join(f"float[n] {name}_" for name in operators)
     nodes = " ".join(f"{name}_ = {name}(x)" for name in operators)
@@ -35,12 +46,13 @@ def each_of(operators):
 
 
 @np.errstate(all="ignore")
-def test_transcendental_functions_are_within_a_few_ulps(runner):
-    x = samples()
+def test_transcendental_functions_are_within_a_few_ulps(runner, flushed):
+    x = unflushed_samples(flushed)
     results = runner(each_of(REFERENCES))({"x": x})
     for name, reference in REFERENCES.items():
         expected = reference(x.astype(np.float64)).astype(np.float32)
-        np.testing.assert_allclose(results[f"{name}_"], expected, 5e-7, 1e-38, err_msg=name)
+        atol = max(1e-38, 4 * flushed)  # Erf passes through a quarter of its result.
+        np.testing.assert_allclose(results[f"{name}_"], expected, 5e-7, atol, err_msg=name)
 
 
 GELU_SPELLINGS = [
@@ -64,14 +76,14 @@ def has_gelu_term(source, folder):
 
 
 @np.errstate(all="ignore")
-def test_gelu_is_as_exact_as_its_formula(runner):
-    x = samples()
+def test_gelu_is_as_exact_as_its_formula(runner, flushed):
+    x = unflushed_samples(flushed)
     y = runner(spelt(GELU_SPELLINGS[0]))({"x": x})["y"]
     expected = x * scipy.special.ndtr(x.astype(np.float64))
     finite = np.isfinite(x)
     np.testing.assert_array_equal(y[~finite], expected[~finite])
     size = np.abs(x[finite])
-    bound = np.minimum(4e-7 * size, 2e-7 + 1.2e-7 * size) + 1e-38
+    bound = np.minimum(4e-7 * size, 2e-7 + 1.2e-7 * size) + max(1e-38, flushed)
     assert (np.abs(y - expected)[finite] <= bound).all()
     assert (y[finite & (x < -6)] == 0).all()
 
@@ -92,8 +104,8 @@ def test_what_only_resembles_gelu_is_left_alone(right, wrong, tmp_path):
     check(compiled(source).run, source, {"n": 99})
 
 
-def test_rounding_is_exact(runner):
-    x = samples()
+def test_rounding_is_exact(runner, flushed):
+    x = unflushed_samples(flushed)
     references = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
     results = runner(each_of(references))({"x": x})
     for name, reference in references.items():

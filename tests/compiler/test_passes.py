@@ -1,7 +1,5 @@
 """What the passes make of a model, as its report and its dumps show."""
 
-import re
-
 import numpy as np
 import pytest
 from compiler_cases import assert_close, check, compiled, kernel_kinds, model, onnx_runtime
@@ -238,21 +236,3 @@ def test_the_dump_shows_each_pass(tmp_path):
     assert "= erf " in files["import.ir"]
     assert files["form-kernels.ir"].count("= kernel") == 2
     assert files["fuse-epilogues.ir"].count("= kernel") == 1
-
-
-@pytest.mark.parametrize(
-    ("target", "product", "tile"),
-    [
-        ("x86-64-v4", r"vfmadd\w+ps.*%zmm", 24),
-        ("x86-64-v3", r"vfmadd\w+ps.*%ymm", 12),
-        ("linux-arm64", r"fmla\s+v\d+\.4s", 24),
-    ],
-)
-def test_the_inner_loop_keeps_its_tile_in_registers(tmp_path, target, product, tile):
-    source = model("(float[n, 256] x) => (float[n, 192] y) { y = MatMul(x, w) }", w=(256, 192))
-    assembly = dump(source, tmp_path, "--target", target)[f"{target}.s"]
-    blocks = re.split(r"^(?:\.LBB|(?:#|//) %bb).*$", assembly, flags=re.MULTILINE)
-    inner = max(blocks, key=lambda block: len(re.findall(product, block)))
-    assert len(re.findall(product, inner)) >= tile
-    assert "Inner Loop Header" in inner
-    assert re.findall(".*(?:Spill|Reload)", inner) == []

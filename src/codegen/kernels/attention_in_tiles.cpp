@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "codegen/kernels/attention_weights.h"
+#include "codegen/kernels/register_tile.h"
 #include "codegen/shuffle.h"
 
 namespace ingot::codegen {
@@ -38,6 +39,7 @@ class Tiles {
         stage_(context.stage()),
         anchor_(anchor),
         lanes_(context.lanes(kFloat)),
+        loads_ahead_(context.geometry().source_order),
         m_(stage_.shape.end()[-2]),
         n_(stage_.shape.back()),
         key_width_(context.geometry().vector_registers / kRegistersPerVector * lanes_),
@@ -187,13 +189,13 @@ class Tiles {
         columns.push_back(right.from(k, 0).at(ahead, j).load({lanes_}));
       }
       auto sum = sums.begin();
-      for (int r = 0; r < height; ++r) {
-        const Expr element = splat((left.at(r, 0) + k + ahead).load(), lanes_);
+      const auto load = [&](int r) { return splat((left.at(r, 0) + k + ahead).load(), lanes_); };
+      for_each_element(height, loads_ahead_, load, [&](Expr element) {
         for (const Expr& column : columns) {
           sum->set(multiply_add(element, column, sum->get()));
           ++sum;
         }
-      }
+      });
     };
     const Expr unrolled = height == kTileRows ? depth & -kUnroll : 0;
     loop(0, unrolled, kUnroll, [&](Expr k) {
@@ -283,6 +285,7 @@ class Tiles {
   const graph::Stage& stage_;
   const graph::AttentionAnchor& anchor_;
   int lanes_;
+  bool loads_ahead_;
   Dim m_;
   Dim n_;
   int key_width_;

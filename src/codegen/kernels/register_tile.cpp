@@ -96,13 +96,13 @@ void RegisterTile::multiply(const std::function<Ptr(int)>& row_start, Expr lengt
       columns.push_back((right + (k * tiling_.width() + v * lanes)).load({lanes}));
     }
     auto sum = sums_.begin();
-    for (const Ptr& row : rows) {
-      const Expr element = (row + k * stride).load();
+    const auto load = [&](int row) { return (rows[row] + k * stride).load(); };
+    for_each_element(height_, tiling_.loads_ahead, load, [&](Expr element) {
       for (const Expr& column : columns) {
         sum->set(add_product(tiling_, element, column, sum->get()));
         ++sum;
       }
-    }
+    });
   };
   const int steps = steps_per_turn(tiling_);
   const Expr unrolled = length - (length & (steps - 1));
@@ -112,6 +112,17 @@ void RegisterTile::multiply(const std::function<Ptr(int)>& row_start, Expr lengt
   });
   if (steps > 1) loop(unrolled, length, 1, step);
   right_.set(right + length * tiling_.width());
+}
+
+void for_each_element(int rows, bool ahead, const std::function<Expr(int)>& load,
+                      const std::function<void(Expr)>& use) {
+  Exprs elements;
+  for (int row = 0; row < rows; ++row) {
+    while (std::ssize(elements) < std::min(row + (ahead ? 2 : 1), rows)) {
+      elements.push_back(load(static_cast<int>(elements.size())));
+    }
+    use(elements[row]);
+  }
 }
 
 }  // namespace ingot::codegen

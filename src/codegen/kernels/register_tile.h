@@ -48,4 +48,8 @@ class RegisterTile {
   PtrVar right_;
 };
 
+/// Calls use(load(row)) for each row. With `ahead`, a row is loaded before the one above is used.
+void for_each_element(int rows, bool ahead, const std::function<Expr(int)>& load,
+                      const std::function<void(Expr)>& use);
+
 }  // namespace ingot::codegen

@@ -11,9 +11,10 @@ constexpr int kMaxRows = 8;
 constexpr int kMaxVectors = 4;
 
 int rows_that_fit(const Geometry& geometry, int group, int vectors) {
-  // Besides the sums: a row of the panel, a broadcast element, and a product if it is not fused.
+  // Besides the sums: a row of the panel, a broadcast element, a product if it is not fused, and
+  // the next element if it is loaded ahead.
   const bool fused = group == 1 ? geometry.fused_multiply_add : group == 4;
-  int others = vectors + (fused ? 1 : 2);
+  int others = vectors + (fused ? 1 : 2) + (geometry.source_order ? 1 : 0);
   // Without an instruction for pairs, each half of both operands takes a register.
   if (group == 2 && geometry.dot_product_terms == 1) others = 2 * (vectors + 2);
   return std::min(kMaxRows, (geometry.vector_registers - others) / vectors);
@@ -41,7 +42,10 @@ double efficiency(int most_rows, int vectors, int lanes, const Dim& m, const Dim
 
 Tiling tiling_for_row(const StageContext& context, const Dim& pixels, std::int64_t filters) {
   const int lanes = context.lanes(DType::kFloat32);
-  Tiling best{.dtype = DType::kFloat32, .lanes = lanes, .block_tiles = 4};
+  Tiling best{.dtype = DType::kFloat32,
+              .lanes = lanes,
+              .block_tiles = 4,
+              .loads_ahead = context.geometry().source_order};
   double best_rate = 0;
   for (int vectors = 1; vectors <= kMaxVectors; ++vectors) {
     const int most = rows_that_fit(context.geometry(), 1, vectors);
@@ -64,7 +68,8 @@ Tiling choose_tiling(const StageContext& context, DType dtype, const Dim& m, con
                 .lanes = lanes,
                 .rows = rows_that_fit(geometry, group, 1),
                 .vectors = 1,
-                .group = group};
+                .group = group,
+                .loads_ahead = geometry.source_order && group == 1};
   for (int vectors = 2; vectors <= kMaxVectors; ++vectors) {
     const int rows = rows_that_fit(geometry, group, vectors);
     if (efficiency(rows, vectors, lanes, m, n) >

@@ -22,6 +22,7 @@ struct Tiling {
   /// If more than 1, an element of either operand is an int32 word of so many narrow integers that
   /// follow one another along the depth.
   int group = 1;
+  bool loads_ahead = false;  ///< See for_each_element.
 
   [[nodiscard]] int width() const { return lanes * vectors; }
   [[nodiscard]] std::int64_t block_rows() const { return block_tiles * rows; }
