@@ -6,13 +6,13 @@ import os
 import secrets
 import socket
 import subprocess
-import time
 
 import pytest
 import urllib3
 from kubernetes import client, config, dynamic
 
 import environments
+from triton_clients import wait_until
 
 PROGRAMS = environments.HOME / "kubernetes" / "bin"
 
@@ -46,14 +46,6 @@ _INFERENCE_SERVICES = {
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
-    return result
 
 
 class ControlPlane:
@@ -139,8 +131,8 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/24",
             "--kubelet-preferred-address-types=InternalIP",
         )
-        wait_for(self._has_stored_definition)
-        wait_for(lambda: self.call("get", "/apis/serving.kserve.io/v1beta1/inferenceservices"))
+        wait_until(self._has_stored_definition, seconds=180)
+        wait_until(lambda: self.call("get", "/apis/serving.kserve.io/v1beta1/inferenceservices"))
         self._run(
             "kube-controller-manager",
             f"--kubeconfig={kubeconfig}",

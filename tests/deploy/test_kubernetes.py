@@ -21,11 +21,12 @@ from kubernetes import client, config
 
 import ingot
 import programs
-from deploy.kubernetes_cluster import control_plane, free_port, wait_for  # noqa: F401
+from deploy.kubernetes_cluster import control_plane, free_port  # noqa: F401
 from deploy.kubernetes_models import X, large_model, no_other_cluster, times  # noqa: F401
 from deploy.kubernetes_node import IMAGE, Node
 from deploy.s3_server import bucket, s3_url  # noqa: F401
 from ingot.deploy import Endpoint, Model, list_endpoints
+from triton_clients import wait_until
 
 pytestmark = pytest.mark.full
 
@@ -49,7 +50,7 @@ class Namespace:
         plane.call(
             "post", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}}
         )
-        wait_for(lambda: self.call("get", "serviceaccounts/default"))
+        wait_until(lambda: self.call("get", "serviceaccounts/default"))
 
     def path(self, resource, group=None):
         group = group or GROUPS.get(resource.partition("/")[0], "api/v1")
@@ -113,7 +114,7 @@ def load(url, name):
     with ThreadPoolExecutor() as pool:
         clients = [pool.submit(call, keeps) for keeps in (True, False)]
         try:
-            wait_for(lambda: factors or any(each.done() for each in clients))
+            wait_until(lambda: factors or any(each.done() for each in clients))
             yield factors
         finally:
             done.set()
@@ -139,7 +140,7 @@ def test_serves_until_deleted(namespace, node, tmp_path, caplog):
         status = namespace.call("get", f"horizontalpodautoscalers/{name}")["status"]
         return {c["type"]: c["status"] for c in status.get("conditions", [])}.get("AbleToScale")
 
-    assert wait_for(can_scale) == "True"
+    assert wait_until(can_scale) == "True"
     endpoint.delete()
     assert (namespace.contents(), node.backends) == ([], {})
 
@@ -148,12 +149,12 @@ def test_update_loses_no_request(namespace, node, tmp_path):
     endpoint = deploy(times(2, tmp_path), url=node.url)
     # As the autoscaler would under load.
     namespace.call("patch", "deployments/model/scale", {"spec": {"replicas": 2}})
-    wait_for(lambda: len(node.backends) == 2)
+    wait_until(lambda: len(node.backends) == 2)
     node.runs_hooks = True
     with load(node.url, "model") as factors:
         endpoint.update(times(3, tmp_path))
         assert {factor_of(endpoint) for _ in range(4)} == {3}
-        wait_for(lambda: 3 in factors)
+        wait_until(lambda: 3 in factors)
     assert factors == {2, 3}
     assert namespace.call("get", "deployments/model")["spec"]["replicas"] == 2
     assert len(namespace.names("configmaps")) == 1
@@ -184,9 +185,9 @@ def test_update_changes_the_count_but_not_the_place(namespace, node, tmp_path):
     assert state_of(endpoint) == ("InService", 3)
     assert pod in namespace.names("pods")
     endpoint.update(initial_instance_count=1, options={"max_replicas": "1"})
-    wait_for(lambda: state_of(endpoint) == ("InService", 1))
+    wait_until(lambda: state_of(endpoint) == ("InService", 1))
 
-    changes = {"namespace": "other", "context": "stranger", "kserve": True, "kubeconfig": "/other"}
+    changes = {"namespace": "other", "context": "stranger", "kserve": True, "kubeconfig": "other"}
     for option, value in changes.items():
         with pytest.raises(ingot.InvalidArgument, match=f"cannot change the option '{option}'"):
             endpoint.update(options={option: value})
@@ -215,7 +216,7 @@ def test_pods_fetch_a_job_from_s3(namespace, node, bucket, tmp_path):  # noqa: F
     (name,) = namespace.names("deployments")
     namespace.call("patch", f"deployments/{name}/scale", {"spec": {"replicas": 2}})
     complaint = "is not the executable that was deployed"
-    wait_for(lambda: complaint in (endpoint.describe()["FailureReason"] or ""))
+    wait_until(lambda: complaint in (endpoint.describe()["FailureReason"] or ""))
     assert state_of(endpoint) == ("InService", 1)
     assert re.search(f"fetch-model before its restart <==\n.*{complaint}", endpoint.logs())
 
@@ -276,7 +277,7 @@ def test_deletes_what_a_killed_caller_made(namespace, tmp_path):
     command = [sys.executable, "-m", "ingot.deploy", "deploy", times(2, tmp_path), "--name=model"]
     with subprocess.Popen([*command, "--platform=kubernetes"]) as caller:
         try:
-            wait_for(lambda: caller.poll() is not None or namespace.names("pods"))
+            wait_until(lambda: caller.poll() is not None or namespace.names("pods"))
             assert caller.poll() is None
         finally:
             caller.kill()
@@ -316,7 +317,7 @@ def test_update_restores_what_was_edited_or_deleted(namespace, node, tmp_path):
     namespace.call("patch", "horizontalpodautoscalers/model", {"spec": {"maxReplicas": 7}})
     namespace.call("delete", "deployments/model")
     assert state_of(endpoint) == ("OutOfService", 0)
-    wait_for(lambda: not namespace.names("pods"))
+    wait_until(lambda: not namespace.names("pods"))
     endpoint.update()
     assert state_of(endpoint) == ("InService", 1)
     assert namespace.call("get", "horizontalpodautoscalers/model")["spec"]["maxReplicas"] == 2
@@ -332,7 +333,9 @@ def test_address_follows_the_type_of_service(namespace, node, tmp_path, caplog):
         endpoint.update(options={"service_type": "LoadBalancer"}, timeout=0.1)
     with ThreadPoolExecutor() as pool:
         update = pool.submit(endpoint.update, options={"service_type": "LoadBalancer"})
-        wait_for(lambda: namespace.call("get", "services/model")["spec"]["type"] == "LoadBalancer")
+        wait_until(
+            lambda: namespace.call("get", "services/model")["spec"]["type"] == "LoadBalancer"
+        )
         status = {"loadBalancer": {"ingress": [{"ip": "::1"}]}}
         namespace.call("patch", "services/model/status", {"status": status})
         update.result()
@@ -357,7 +360,7 @@ def test_keeps_to_its_context_with_the_documented_role(namespace, node, tmp_path
         "resourceAttributes": {"namespace": namespace.name, "verb": "get", "resource": "services"},
     }
     reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    wait_for(lambda: namespace.plane.call("post", reviews, {"spec": review})["status"]["allowed"])
+    wait_until(lambda: namespace.plane.call("post", reviews, {"spec": review})["status"]["allowed"])
 
     monkeypatch.chdir(tmp_path)
     namespace.plane.write_kubeconfig(
@@ -423,7 +426,7 @@ def test_api_server_takes_the_printed_yaml(namespace, tmp_path, name):
             assert (response.status, response.headers.get("Warning")) == (201, None), response.data
             assert json.loads(response.data)["metadata"]["annotations"]["ingot-ml/endpoint"] == name
     # The autoscaler sets the count, and Pod Security admits the pods.
-    wait_for(lambda: len(namespace.names("pods")) == 2)
+    wait_until(lambda: len(namespace.names("pods")) == 2)
 
 
 def test_namespace_refuses_a_lax_pod(namespace):
@@ -491,7 +494,7 @@ def test_kserve(namespace, node, tmp_path):
         through_kserve(endpoint.update, broken)
     assert (factor_of(endpoint), state_of(endpoint)) == (3, ("InService", 1))
     endpoint.delete()
-    wait_for(lambda: not namespace.contents())
+    wait_until(lambda: not namespace.contents())
 
 
 def test_says_that_kserve_is_missing(namespace, tmp_path, monkeypatch):

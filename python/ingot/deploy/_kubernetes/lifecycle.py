@@ -30,11 +30,12 @@ class _Site:
     owner: str
     base: str
     kserve: bool
+    given_kubeconfig: str | None
 
     @staticmethod
     def read(folder: Path) -> "_Site":
         record = read_record(folder / _RECORD)
-        return _Site(Place(**record["place"]), record["owner"], record["base"], record["kserve"])
+        return _Site(Place(**record.pop("place")), **record)
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[Workload]:
@@ -54,7 +55,7 @@ class Platform:
         place = find_place(options)
         base = object_name(name, place.namespace, kserve=options.kserve)
         manifests = make_manifests(name, base, release, options)
-        site = _Site(place, secrets.token_hex(8), base, options.kserve)
+        site = _Site(place, secrets.token_hex(8), base, options.kserve, options.kubeconfig)
         with site.connect() as workload:
             workload.rehearse(manifests)
             write_record(folder / _RECORD, asdict(site))
@@ -125,18 +126,17 @@ def _state(url: str, manifests: Manifests) -> State:
 
 
 def _check_stays(name: str, site: _Site, options: Options) -> None:
-    asked = {
-        "kserve": (options.kserve, site.kserve),
-        "namespace": (options.namespace or site.place.namespace, site.place.namespace),
-        "context": (options.context or site.place.context, site.place.context),
-    }
-    # A relative path may be the one given at first, in another working folder.
-    if options.kubeconfig and Path(options.kubeconfig).expanduser().is_absolute():
-        asked["kubeconfig"] = (str(Path(options.kubeconfig).expanduser()), site.place.kubeconfig)
-    for option, (wanted, actual) in asked.items():
-        if wanted != actual:
+    place = site.place
+    # The last may be a relative path, which means the same file only as it was first given.
+    for option, wanted, same in (
+        ("kserve", options.kserve, [site.kserve]),
+        ("namespace", options.namespace, [place.namespace, None]),
+        ("context", options.context, [place.context, None]),
+        ("kubeconfig", options.kubeconfig, [place.kubeconfig, site.given_kubeconfig, None]),
+    ):
+        if wanted not in same:
             raise InvalidArgument(
-                f"an update cannot change the option '{option}' of '{name}' from {actual!r} to "
+                f"an update cannot change the option '{option}' of '{name}' from {same[0]!r} to "
                 f"{wanted!r}; deploy another endpoint instead"
             )
 
