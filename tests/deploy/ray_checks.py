@@ -1,6 +1,6 @@
 """Endpoints on a real Ray cluster. test_ray.py runs this file inside sealed namespaces.
 
-The checks share one cluster, and one endpoint that each leaves in service with two replicas.
+The checks run in order. They share one cluster, and one endpoint with two replicas.
 """
 
 import contextlib
@@ -168,10 +168,16 @@ def cluster():
 def endpoint(cluster):
     """Deployed by a process that has exited, from files that are gone."""
     path = executable(2)
-    options = ["host=0.0.0.0", "port=8123", "http_max_input_size=1000000"]
+    options = [
+        "host=0.0.0.0",
+        "port=8123",
+        "http_max_input_size=1000000",
+        "max_replicas_per_node=1",
+    ]
     sets = [word for option in options for word in ("--set", option)]
     result = call(INGOT, "deploy", path, "--platform=ray", "--name", NAME, "--replicas=2", *sets)
     assert result.stdout == f"{NAME} http://{HEAD}:8123/{NAME}\n"
+    assert "has no token" in result.stderr
     path.unlink()
     return ingot.deploy.Endpoint(NAME)
 
@@ -269,6 +275,18 @@ def test_describe_and_logs_from_another_process(endpoint):
     assert "with threads=1" in logs
 
 
+def test_both_nodes_get_requests(endpoint):
+    def counts():
+        answers = (client.get_inference_statistics(NAME) for _ in range(10))
+        return {answer["model_stats"][0]["inference_count"] for answer in answers}
+
+    with client_of(endpoint) as client:
+        before = counts()
+        for _ in range(20):
+            factor_of(client)
+        assert 0 < max(counts()) - max(before) < 20
+
+
 def test_requests_are_batched(endpoint):
     # Large requests keep the engines busy, so the others queue up. They are split into whole
     # batches, so any smaller batch is of single rows.
@@ -289,13 +307,14 @@ def test_a_killed_replica_is_replaced(endpoint):
         with load_on(endpoint, 8, rows=64, pause=0) as load:
             load.wait_for_more()
             os.kill(victim, signal.SIGKILL)
-            wait_for_replacement(victim)
-            failures = len(load.failures)
             load.wait_for_more()
-    print(f"{failures} of {failures + len(load.factors)} requests failed: {load.failures[:1]}")
-    assert len(load.failures) == failures
-    assert {error.status() for error in load.failures} <= {"500", "503"}
+        wait_for_replacement(victim)
+    # Ray does not repeat the requests that were in flight on it. No answer may be wrong or missing.
+    assert {error.status() for error in load.failures} <= {"500"}
     assert set(load.factors) == {2}
+    with load_on(endpoint) as load:
+        load.wait_for_more()
+    assert not load.failures
 
 
 def test_a_dead_engine_is_noticed(endpoint):
@@ -313,7 +332,8 @@ def test_a_dead_engine_is_noticed(endpoint):
 
 def test_update_under_load(endpoint):
     with load_on(endpoint) as load:
-        call(INGOT, "endpoint", "update", NAME, executable(3))
+        # The limit that put a replica on each node leaves no room for a third.
+        call(INGOT, "endpoint", "update", NAME, executable(3), "--unset=max_replicas_per_node")
         # Each client may still be about to note one older answer.
         load.wait_for_more()
         settled = len(load.factors)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ray import serve
 from ray.runtime_env import RuntimeEnv
+from ray.serve.experimental.round_robin_router import RoundRobinRouter
 
 from ingot._errors import Error, InvalidArgument
 from ingot.deploy._platform import Status
@@ -106,6 +107,9 @@ class Application:
             health_check_timeout_s=10,
             graceful_shutdown_wait_loop_s=0.5,
             max_constructor_retry_count=3,
+            # The default router sends to the proxy's own node until its replicas are full, which
+            # with room for whole batches would leave those on the other nodes idle.
+            request_router_config={"request_router_class": RoundRobinRouter},
             logging_config={"enable_access_log": False},
             **options,
         )

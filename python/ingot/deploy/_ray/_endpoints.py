@@ -7,6 +7,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import ray
 
@@ -25,6 +26,7 @@ _logger = logging.getLogger("ingot")
 _WHEREABOUTS = "ray.json"
 # An update may have had too little time, and its rollback must not fail for the same reason.
 _LEAST_ROLLBACK_SECONDS = 300
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class Platform:
@@ -51,6 +53,12 @@ class Platform:
                 application.delete()
                 store.clear()
                 raise
+        if revision.access_token is None and urlsplit(proxy).hostname not in _LOOPBACK:
+            _logger.warning(
+                "endpoint '%s' has no token, so whoever reaches %s can call the model. Set %s and "
+                "update it to require one",
+                *(name, state["url"], TOKEN_VARIABLE),
+            )
         return state
 
     def update(
@@ -76,9 +84,15 @@ class Platform:
                 application.submit(_no_fewer_than(running, revision))
                 application.wait_until_ready(state["url"], timeout)
             except BaseException as error:
-                _logger.warning("rolling back endpoint '%s': %s", name, error)
+                patience = max(timeout, _LEAST_ROLLBACK_SECONDS)
                 application.submit(_no_fewer_than(running, earlier))
-                application.wait_until_ready(state["url"], max(timeout, _LEAST_ROLLBACK_SECONDS))
+                try:
+                    application.wait_until_ready(state["url"], patience)
+                except Error as unfinished:
+                    raise Error(
+                        f"{error}\nThe earlier release is not fully restored yet: {unfinished}",
+                        "unavailable",
+                    ) from error
                 store.drop_executables(except_for=earlier.id)
                 raise
             store.set_current(revision)
