@@ -48,13 +48,19 @@ def stuck(tmp_path):
     return script(tmp_path / "stuck", f'exec "{sys.executable}" -S -c "{code}" "$@"')
 
 
-def address_of(endpoint):
-    host, _, port = endpoint.url.removeprefix("http://").rpartition(":")
+def address_of(url):
+    host, _, port = url.removeprefix("http://").rpartition(":")
     return host, int(port)
 
 
+def is_free(url):
+    with contextlib.suppress(OSError), socket.create_server(address_of(url)):
+        return True
+    return False
+
+
 def connect(endpoint):
-    return contextlib.closing(http.client.HTTPConnection(*address_of(endpoint), timeout=60))
+    return contextlib.closing(http.client.HTTPConnection(*address_of(endpoint.url), timeout=60))
 
 
 def factor_over(connection):
@@ -309,6 +315,8 @@ def test_replicas_end_with_their_supervisor_and_an_update_brings_them_back(home,
     before = endpoint.describe()
     double.unlink()
     kill_supervisor(home, endpoint)
+    # A process loses its arguments a moment before its sockets.
+    wait_until(lambda: is_free(before["Url"]) and is_free(before["GrpcUrl"]))
     description = endpoint.describe()
     assert description["EndpointStatus"] == "OutOfService"
     assert "supervisor is not running" in description["FailureReason"]
@@ -316,7 +324,7 @@ def test_replicas_end_with_their_supervisor_and_an_update_brings_them_back(home,
         factor_of(endpoint)
     assert caught.value.code == "unavailable"
 
-    with socket.create_server(address_of(endpoint)), pytest.raises(ingot.Error, match="in use"):
+    with socket.create_server(address_of(endpoint.url)), pytest.raises(ingot.Error, match="in use"):
         endpoint.update()
     endpoint.update()
     assert factor_of(endpoint) == 2
