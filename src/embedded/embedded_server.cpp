@@ -91,6 +91,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     server::LoaderOptions& loader = flags_.server.models.loader;
     if (loader.python.interpreter.empty()) loader.python.interpreter = python;
     loader.compile_settings.progress = [this](std::string_view, double) { check_interruption(); };
+    flags_.compile.set_interruption([this] { check_interruption(); });
     default_to_information(flags_);
     in_background([this] { cli::set_up_log(flags_); }).get();
   }
@@ -259,6 +260,7 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
     exchange_run(std::make_unique<server::Server>(without_addresses(flags_.server)));
     try {
       server::ModelManager& manager = run_->manager();
+      for (const cli::ModelFile& file : flags_.files) cli::add_file(manager, file, flags_.compile);
       for (const server::AddedModel& model : models_) manager.add(model);
       for (const fs::path& folder : folders_) manager.add_repository(folder);
     } catch (...) {
@@ -309,6 +311,9 @@ class EmbeddedServer::State : public std::enable_shared_from_this<State> {
           listener.front_end->port();
     }
     alive_ = true;
+    if (const auto descriptor = std::exchange(flags_.ready_descriptor, std::nullopt)) {
+      cli::report_readiness(*descriptor);
+    }
   }
 
   /// Returns what ends the wait for it.

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from plain_http import call
 from served_models import MODELS, reference, rows
 
+import ingot
 import serving
 from triton_clients import write_model
 
@@ -124,6 +126,8 @@ def check_serve_alone():
             assert f"http://0.0.0.0:{port}" in "".join(server.log)
             assert_adds(server)
             assert call(server, "POST", "/v2/logging", {})[0] == 403
+    with ingot.Server(sagemaker=True):
+        assert_adds(SimpleNamespace(url="127.0.0.1:8080"))
 
 
 if __name__ == "__main__":

@@ -213,11 +213,12 @@ def test_a_bad_descriptor_is_refused(model_files, listener):
 
 
 def test_a_server_in_a_program_leaves_the_socket_to_its_owner(model_files, listener):
-    server = ingot.Server(grpc_fd=listener.fileno(), allow_http=False, drain_secs=0.1)
+    reading, writing = os.pipe()
+    server = ingot.Server(grpc_fd=listener.fileno(), ready_fd=writing, drain_secs=0.1)
     server.add("add", model_files["add"])
     for _ in range(2):
         url = f"127.0.0.1:{listener.getsockname()[1]}"
         with server, tritonclient.grpc.InferenceServerClient(url) as client:
             assert client.is_model_ready("add")
-    with pytest.raises(ValueError, match="ready_fd: only the command"):
-        ingot.Server(ready_fd=listener.fileno())
+    with os.fdopen(reading, "rb") as ready:
+        assert len(ready.read()) == 1

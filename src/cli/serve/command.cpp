@@ -4,19 +4,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
 #include <set>
-#include <system_error>
 
-#include "cli/model_file.h"
 #include "cli/serve/flags.h"
 #include "cli/serve/report.h"
 #include "cli/serve/startup.h"
 #include "core/fail.h"
 #include "core/log.h"
 #include "server/grpc/grpc_server.h"
-#include "server/repository/loader.h"
 
 namespace ingot::cli {
 namespace {
@@ -47,20 +43,6 @@ void raise_file_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void add_file(server::ModelManager& manager, const ModelFile& file, const CompileFlags& flags) {
-  std::optional<Executable> executable;
-  try {
-    executable = flags.open(file.path, /*allow_foreign=*/false, server::load_private_copy);
-  } catch (const Error& error) {
-    const bool is_onnx = !is_executable(file.path) && !needs_conversion(file.path);
-    if (error.code() != Code::kUnsupported || !is_onnx) throw;
-    return manager.add({.name = file.name,
-                        .source = server::RefusedModel{std::filesystem::absolute(file.path),
-                                                       error.what(), flags.options()}});
-  }
-  manager.add(file.name, *executable);
 }
 
 void load_models(server::Server& server, const ServeCall& call) {
@@ -119,13 +101,6 @@ void close_inherited_sockets(const server::ServerOptions& options) {
   for (const auto& listener : {options.http, options.grpc}) {
     if (listener && listener->socket) close(*listener->socket);
   }
-}
-
-void report_readiness(int descriptor) {
-  if (write(descriptor, "\n", 1) != 1) {
-    log::warning("cannot write to --ready-fd: {}", std::generic_category().message(errno));
-  }
-  close(descriptor);
 }
 
 void serve_until_stopped(const ServeCall& call) {

@@ -605,10 +605,6 @@ std::string as_flag(const CLI::App& app, const std::string& keyword, const std::
     refuse("only the command prints its help: run `ingot serve --help`");
   } else if (flag == "--dry-run") {
     refuse("only the command has a dry run. Adding a model checks it, without a start");
-  } else if (flag == "--sagemaker") {
-    refuse("only the command is a container's program. Every HTTP port has SageMaker's routes");
-  } else if (flag == "--ready-fd") {
-    refuse("only the command reports that it is ready. start() returns once the server is");
   } else if (repeats && option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeAll) {
     refuse("expected one value, got several");
   }
