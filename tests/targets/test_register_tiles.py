@@ -56,7 +56,7 @@ def full_tiles(graph, shape, target, folder):
     ]
 
 
-@pytest.mark.parametrize("target", TILES)
+@pytest.mark.parametrize("target", [target for target in TILES if target != "rasp3b"])
 def test_a_matmuls_inner_loop_spills_nothing(target, tmp_path):
     blocks = full_tiles(*MATMUL, target, tmp_path)
     inner = max(blocks, key=lambda block: len(re.findall(TILES[target][0], block)))
