@@ -24,3 +24,18 @@ def python_of(name: str) -> Path:
             subprocess.run(command, check=True, stdout=sys.stderr)
         shutil.copyfile(wanted, installed)
     return python
+
+
+def pytest_in(name: str, checks: Path, folder: Path) -> tuple[list[str | Path], dict[str, str]]:
+    """The command and the variables that run a file of tests in that environment, with Ingot."""
+    python = python_of(name)
+    # After its own packages, those that it lacks, such as pytest.
+    code = f"import sys; sys.path += {sys.path!r}; import pytest; sys.exit(pytest.main())"
+    flags = ["-q", "--noconftest", "-p", "no:cacheprovider", f"--basetemp={folder}/checks"]
+    variables = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1] / "python"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "INGOT_HOME": str(folder / "home"),
+        "_INGOT_INTERPRETER": str(python),
+    }
+    return [python, "-c", code, checks, *flags], variables

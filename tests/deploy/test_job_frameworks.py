@@ -1,7 +1,5 @@
 """How a job binds `input_shape` to a framework's model."""
 
-import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +9,12 @@ from job_models import shapes_of
 from onnx.reference import ReferenceEvaluator
 
 import ingot
-from environments import python_of
+from environments import pytest_in
 from ingot._convert import loading
 from ingot._convert.source import Export, Input, Source
 from ingot.deploy._job_conversion import convert
 from ingot.deploy._job_plan import Task
-from programs import PACKAGE, call, parse_model
+from programs import call, parse_model
 
 FLOAT = np.dtype(np.float32)
 
@@ -25,15 +23,8 @@ FLOAT = np.dtype(np.float32)
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 def test_real_models(framework, tmp_path):
     checks = Path(__file__).with_name(f"{framework}_job_checks.py")
-    # After its own packages, those that it lacks, such as pytest.
-    code = f"import sys; sys.path += {sys.path!r}; import pytest; sys.exit(pytest.main())"
-    environment = os.environ | {
-        "PYTHONPATH": str(PACKAGE.parent),
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "INGOT_HOME": str(tmp_path / "home"),
-    }
-    flags = ["-q", "--noconftest", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/checks"]
-    call(python_of(framework), "-c", code, checks, *flags, env=environment)
+    command, variables = pytest_in(framework, checks, tmp_path)
+    call(*command, env=variables)
 
 
 class Difference(Source):

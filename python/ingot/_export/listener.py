@@ -7,10 +7,11 @@ import secrets
 import socket
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from ingot._errors import Error
+from ingot._short_path import short_path
 
 # How long `close` waits for a connection whose peer has stopped reading.
 _CLOSING_SECONDS = 5.0
@@ -29,20 +30,10 @@ def _close_in_child() -> None:
 os.register_at_fork(after_in_child=_close_in_child)
 
 
-@contextlib.contextmanager
-def _short_path(path: Path) -> Iterator[str]:
-    """Another path to the same file, since a socket's address holds only 108 bytes."""
-    descriptor = os.open(path, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{descriptor}"
-    finally:
-        os.close(descriptor)
-
-
 def _is_abandoned(path: Path) -> bool:
     if not path.is_socket():
         return False
-    with _short_path(path) as address, socket.socket(socket.AF_UNIX) as probe:
+    with short_path(path) as address, socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
             probe.connect(address)
@@ -54,7 +45,7 @@ def _is_abandoned(path: Path) -> bool:
 def _listen(sock: socket.socket, path: Path) -> None:
     """The socket gets its name last, when it is private and takes connections."""
     draft = path.with_name(f".{secrets.token_hex(8)}")
-    with _short_path(path.parent) as folder:
+    with short_path(path.parent) as folder:
         sock.bind(f"{folder}/{draft.name}")
     try:
         draft.chmod(0o600)

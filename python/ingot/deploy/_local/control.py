@@ -7,15 +7,14 @@ all of them have ended, whether by a crash or a reboot.
 A supervisor outlives upgrades of Ingot, so later releases must keep sending these requests.
 """
 
-import contextlib
 import fcntl
 import json
-import os
 import socket
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+from ingot._short_path import short_path
 
 Message = dict[str, Any]
 
@@ -25,22 +24,12 @@ _SOCKET = "control"
 _LOCK = "running"
 
 
-@contextlib.contextmanager
-def _address(folder: Path) -> Iterator[str]:
-    """The socket's, within the 108 bytes that an address holds, however long the folder's path."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{_SOCKET}"
-    finally:
-        os.close(descriptor)
-
-
 def listen(folder: Path) -> socket.socket:
     """Call it with the lock held."""
     (folder / _SOCKET).unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
-    with _address(folder) as address:
-        listener.bind(address)
+    with short_path(folder) as place:
+        listener.bind(f"{place}/{_SOCKET}")
     (folder / _SOCKET).chmod(0o600)
     listener.listen(socket.SOMAXCONN)
     return listener
@@ -51,8 +40,8 @@ def ask(folder: Path, request: Message, timeout: float) -> Message | None:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:
-            with _address(folder) as address:
-                connection.connect(address)
+            with short_path(folder) as place:
+                connection.connect(f"{place}/{_SOCKET}")
         except (FileNotFoundError, ConnectionRefusedError):
             return None
         return exchange(connection, request, timeout)
