@@ -26,6 +26,7 @@ bool convert(From value, To& result) {
     fits = value == std::trunc(value) && value >= static_cast<From>(Limits::min()) &&
            value < std::ldexp(From{1}, Limits::digits);
   }
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number here.
   if (fits) result = static_cast<To>(value);
   return fits && (!std::isinf(result) || std::isinf(value));
 }
