@@ -78,6 +78,11 @@ class Server(Lifecycle):
         """None unless the server is listening there."""
         return self._native.port("metrics")
 
+    @property
+    def sagemaker_port(self) -> int | None:
+        """None unless the server is listening there."""
+        return self._native.port("SageMaker")
+
     def bind(
         self,
         name: str,

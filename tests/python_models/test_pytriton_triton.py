@@ -1,6 +1,7 @@
 """Triton, RemoteTriton and their settings, in this process."""
 
 import dataclasses
+import json
 import logging
 import os
 import re
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -184,10 +186,18 @@ def test_what_has_no_effect_warns_or_is_refused():
         triton = make_triton(triton_lifecycle_policy=TritonLifecyclePolicy(local_model_store=True))
     with pytest.warns(UserWarning, match="trace_config has no effect"):
         triton.bind("traced", times(1), *TENSORS, trace_config=["mode=opentelemetry"])
-    for field in ("allow_sagemaker", "allow_vertex_ai"):
-        make_triton(**{field: False})
-        with pytest.raises(errors.PyTritonValidationError, match=field):
-            make_triton(**{field: True})
+    make_triton(allow_vertex_ai=False)
+    with pytest.raises(errors.PyTritonValidationError, match="allow_vertex_ai"):
+        make_triton(allow_vertex_ai=True)
+
+
+def test_a_bound_function_answers_on_sagemakers_port():
+    triton = make_triton(allow_sagemaker=True, sagemaker_port=0)
+    triton.bind("double", times(2), *TENSORS)
+    with triton:
+        url = url_of(triton, "sagemaker").replace("sagemaker:", "http:")
+        with urllib.request.urlopen(f"{url}/invocations", b"[[1, 2]]") as answer:
+            assert json.load(answer) == [[2, 4]]
 
 
 def test_every_field_of_the_config_is_a_flag(tmp_path):

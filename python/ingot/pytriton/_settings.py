@@ -207,11 +207,10 @@ def server_flags(
 ) -> dict[str, Any]:
     flags = _ingot_flags(ingot_flags) | _without_none(TritonConfig.from_env().to_dict())
     flags |= _without_none(config.to_dict() if config else {})
-    for platform in ("allow_sagemaker", "allow_vertex_ai"):
-        if flags.pop(platform, False):
-            raise PyTritonValidationError(
-                f"TritonConfig.{platform}: Ingot has no such endpoint. Use its HTTP or gRPC port"
-            )
+    if flags.pop("allow_vertex_ai", False):
+        raise PyTritonValidationError(
+            "TritonConfig.allow_vertex_ai: Ingot has no such endpoint. Use its HTTP or gRPC port"
+        )
     if security.restricted_endpoints:
         groups = ",".join(security.restricted_endpoints)
         restriction = f"{groups}:{TRITON_ACCESS_HEADER}={security.access_token}"
