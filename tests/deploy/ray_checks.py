@@ -445,7 +445,7 @@ def test_delete(endpoint):
     wait_until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in pids))
 
 
-def test_ray_client_and_the_end_of_the_cluster(cluster):
+def test_ray_client_and_the_end_of_the_cluster(cluster, monkeypatch):
     direct = deploy("direct", 2)
     remote = deploy("remote", 3, address=f"ray://{HEAD}:10001")
     np.testing.assert_array_equal(remote.predict({"x": ROW})["y"], 3 * ROW)
@@ -455,6 +455,11 @@ def test_ray_client_and_the_end_of_the_cluster(cluster):
     assert described["EndpointStatus"] == "OutOfService"
     assert "no Ray cluster answers" in described["FailureReason"]
     direct.delete()
+    with pytest.raises(ingot.Error, match="no Ray cluster answers"):
+        deploy("late", 2)
+    monkeypatch.setenv("RAY_TMPDIR", str(FILES / "no-ray"))
+    with pytest.raises(ingot.Error, match="no Ray cluster runs on this machine"):
+        deploy("late", 2)
     with pytest.raises(ingot.Error, match="no Ray cluster answers"):
         remote.delete()
     remote.delete(force=True)

@@ -37,6 +37,5 @@ def test_on_a_cluster_of_two_nodes():
     sealed = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
     checks = Path(__file__).with_name("ray_checks.py")
     flags = ["-q", "--noconftest", "-p", "no:cacheprovider", "--disable-warnings"]
-    subprocess.run(
-        [*sealed, python, "-c", code, checks, *flags], env=environment, timeout=1800, check=True
-    )
+    command = [*sealed, python, "-c", code, checks, *flags]
+    assert subprocess.call(command, env=environment, timeout=1800) == 0

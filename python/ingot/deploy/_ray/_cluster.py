@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import ray
 from ray import serve
+from ray._private.services import get_ray_address_from_environment
 from ray.serve.context import _get_global_client
 
 from ingot._errors import Error, InvalidArgument
@@ -99,30 +100,39 @@ def last_line(message: str) -> str:
 def _connect(address: str | None) -> None:
     if address is None or address == "auto":
         address = os.environ.get("RAY_ADDRESS") or "auto"
-    if address != "auto":
-        # Ray itself would try for many minutes.
-        try:
-            _knock(*_host_and_port(address))
-        except OSError as error:
-            # A client's port is often a tunnel, and may be closed while the cluster runs.
-            is_direct = not address.startswith(_CLIENT_SCHEME)
-            kind = ClusterDown if is_direct and isinstance(error, ConnectionRefusedError) else Error
-            raise kind(f"no Ray cluster answers at {address}: {error}", "unavailable") from error
+    if address == "auto":
+        address = _local_cluster()
+    # ray.init would try for many minutes.
+    try:
+        _knock(*_host_and_port(address))
+    except OSError as error:
+        # A client's port is often a tunnel, and may be closed while the cluster runs.
+        is_direct = not address.startswith(_CLIENT_SCHEME)
+        kind = ClusterDown if is_direct and isinstance(error, ConnectionRefusedError) else Error
+        raise kind(f"no Ray cluster answers at {address}: {error}", "unavailable") from error
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.WARNING)
     except ray.exceptions.AuthenticationError as error:
-        raise InvalidArgument(f"the Ray cluster at '{address}' wants its token: {error}") from error
+        raise InvalidArgument(f"Ray at {address} did not admit this process: {error}") from error
     except (ConnectionError, RuntimeError) as error:
-        raise Error(
-            f"cannot connect to a Ray cluster at '{address}': {str(error).strip()}\nStart one with "
-            "`ray start --head`, or name one with the option 'address' or RAY_ADDRESS",
-            "unavailable",
-        ) from error
+        raise Error(f"cannot connect to Ray at {address}: {error}", "unavailable") from error
     finally:
         # In the main thread ray.init sets a handler of its own, which ray.shutdown leaves.
         if handler is not None and signal.getsignal(signal.SIGTERM) != handler:
             signal.signal(signal.SIGTERM, handler)
+
+
+def _local_cluster() -> str:
+    """What ray.init takes "auto" to mean. After a crash, that is a cluster which is gone."""
+    try:
+        return str(get_ray_address_from_environment("auto", None))
+    except ConnectionError as error:
+        raise Error(
+            "no Ray cluster runs on this machine. Start one with `ray start --head`, or name one "
+            "with the option 'address' or RAY_ADDRESS",
+            "unavailable",
+        ) from error
 
 
 def _current_address() -> str:
