@@ -332,6 +332,8 @@ def test_media_types(server):
     ]:
         assert post(server, "FP32", "1", kind, accept)[:2] == (200, expected), (kind, accept)
     assert NPY in refusal(server, None, "1", "image/png", status=415)
+    assert "header" in refusal(server, None, "0\n1", f"{CSV}; Header=Present", status=415)
+    assert post(server, "FP32", "1", f"{CSV}; header=absent")[0] == 200
     assert NPY in refusal(server, None, "1", CSV, "text/html", status=406)
 
 

@@ -109,6 +109,11 @@ BodyType body_type_of(const HttpRequest& request) {
                                  type.name, fmt::join(kTypes, ", ")));
   }
   const auto format = static_cast<Format>(found - kTypes.begin());
+  // A header of numbers, or one over strings, would pass for a row.
+  if (format == Format::kCsv && type.parameters["header"] == "present") {
+    throw MediaError(MediaError::kUnsupportedType,
+                     "the Content-Type says 'header=present'. Send the CSV's rows without one");
+  }
   // With Inference-Header-Content-Length, it is a body that was made for the infer route.
   if (format != Format::kTritonBinary && !request.json_size) {
     return {format, format == Format::kJson ? request.body.size() : 0};
