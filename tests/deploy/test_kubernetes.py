@@ -94,6 +94,7 @@ def factor_of(endpoint):
 
 def state_of(endpoint):
     described = endpoint.describe()
+    assert described["Namespace"] and described["Deployment"]
     return described["EndpointStatus"], described["CurrentInstanceCount"]
 
 

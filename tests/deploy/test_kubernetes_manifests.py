@@ -56,6 +56,15 @@ def test_defaults(small):
     assert list_endpoints() == []
 
 
+@pytest.mark.parametrize("instance_type", [None, "ml.c5.xlarge"])
+@pytest.mark.parametrize("length", [2, 1000])
+def test_a_damaged_executable_is_refused_by_its_name(small, tmp_path, length, instance_type):
+    damaged = tmp_path / "cut.ingot"
+    damaged.write_bytes(small.read_bytes()[:length])
+    with pytest.raises(ingot.InvalidArgument, match=f"^'{re.escape(str(damaged))}'"):
+        printed(damaged, instance_type=instance_type)
+
+
 def test_options_as_values_and_as_text(small):
     values = {
         "namespace": "serving",

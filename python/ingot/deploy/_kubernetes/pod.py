@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -162,7 +163,7 @@ def _node_affinity(release: Release) -> dict[str, Any]:
 
 
 def _architectures(release: Release) -> list[str]:
-    names = [release.target] if release.target else _targets_of(release.executable)
+    names = [release.target] if release.target else _targets_of(release)
     targets = [describe_target(name) for name in names]
     found = {_NODE_ARCHITECTURES[target.arch] for target in targets if target.os == "linux"}
     if not found:
@@ -173,8 +174,13 @@ def _architectures(release: Release) -> list[str]:
     return sorted(found)
 
 
-def _targets_of(executable: Path) -> list[str]:
+def _targets_of(release: Release) -> list[str]:
     program = Path(ingot.__file__).parent / "bin" / "ingot"
-    described = subprocess.check_output([program, "inspect", executable, "--json"])
-    targets: list[str] = json.loads(described)["targets"]
+    described = subprocess.run(
+        [program, "inspect", release.executable, "--json"], capture_output=True, check=False
+    )
+    if described.returncode != 0:
+        cause = os.fsdecode(described.stderr).strip().removeprefix("ingot: ")
+        raise InvalidArgument(cause.replace(str(release.executable), release.model_data))
+    targets: list[str] = json.loads(described.stdout)["targets"]
     return targets

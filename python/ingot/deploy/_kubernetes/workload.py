@@ -104,7 +104,7 @@ class Workload:
         self._wait_for_stop(lambda: not any(self.cluster.owned(kind) for kind in self._kinds))
 
     def status(self, manifests: Manifests) -> Status:
-        details = {"namespace": self.cluster.namespace, "deployment": self._deployment_name}
+        details = {"Namespace": self.cluster.namespace, "Deployment": self._deployment_name}
         deployment = self._own("Deployment")
         if deployment is None:
             return Status("OutOfService", 0, "its Deployment is gone", details)
