@@ -198,9 +198,11 @@ def test_changes_take_turns(home, double, triple):
     assert len(list(home.glob("endpoints/e/executables/*"))) == 1
 
 
-def test_options_last_until_they_are_unset(double):
+def test_options_last_until_they_are_unset(caplog, double):
     endpoint = deploy(double, options={"max_batch_size": 7, "threads": "1"})
-    endpoint.update(options={"threads": None})
+    endpoint.update(options={"threads": None, "max_batchsize": None})
+    (warning,) = caplog.messages
+    assert "no option 'max_batchsize' to unset. Those that are set: max_batch_size" in warning
     assert endpoint.describe()["Options"] == {"max_batch_size": 7}
     assert endpoint.logs().count("batches of up to 7 rows") == 2
 

@@ -216,6 +216,13 @@ class Endpoint:
                     f"endpoint '{self._name}' is on the platform '{platform}', which runs no image"
                 )
             plan = record["release"] | ({} if model is None else _of_model(model)) | changes
+            for key, value in options.items():
+                # No error, so that a script may be run twice.
+                if value is None and key not in plan["options"]:
+                    _logger.warning(
+                        "endpoint '%s' has no option '%s' to unset. Those that are set: %s",
+                        *(self._name, key, ", ".join(plan["options"]) or "none"),
+                    )
             plan["options"] = _without_none(plan["options"] | options)
             if model is None:
                 executable = folder.executable(plan["executable"])
