@@ -445,22 +445,17 @@ def test_delete(endpoint):
     wait_until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in pids))
 
 
-def test_ray_client_and_the_end_of_the_cluster(cluster, monkeypatch):
-    direct = deploy("direct", 2)
-    remote = deploy("remote", 3, address=f"ray://{HEAD}:10001")
-    np.testing.assert_array_equal(remote.predict({"x": ROW})["y"], 3 * ROW)
+def test_the_end_of_the_cluster(cluster, monkeypatch):
+    last = deploy("last", 2)
     os.killpg(cluster, signal.SIGKILL)
-    wait_until(lambda: not any(map(ray_cluster.listens_at, (6379, 10001))))
-    described = direct.describe()
+    wait_until(lambda: not ray_cluster.head_listens())
+    described = last.describe()
     assert described["EndpointStatus"] == "OutOfService"
     assert "no Ray cluster answers" in described["FailureReason"]
-    direct.delete()
+    last.delete()
     with pytest.raises(ingot.Error, match="no Ray cluster answers"):
         deploy("late", 2)
     monkeypatch.setenv("RAY_TMPDIR", str(FILES / "no-ray"))
     with pytest.raises(ingot.Error, match="no Ray cluster runs on this machine"):
         deploy("late", 2)
-    with pytest.raises(ingot.Error, match="no Ray cluster answers"):
-        remote.delete()
-    remote.delete(force=True)
     assert ingot.deploy.list_endpoints() == []

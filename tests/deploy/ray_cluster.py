@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 HEAD, WORKER = "10.0.0.1", "10.0.0.2"
-ADDRESS = f"{HEAD}:6379"
+PORT = 6379
+ADDRESS = f"{HEAD}:{PORT}"
 CPUS_PER_NODE = 2
 # Each node mounts its own. The path is short enough for Ray's sockets.
 FILES = Path("/dev/shm")
@@ -60,6 +61,6 @@ def start():
     return starter.pid
 
 
-def listens_at(port):
+def head_listens():
     with socket.socket() as probe:
-        return probe.connect_ex((HEAD, port)) == 0
+        return probe.connect_ex((HEAD, PORT)) == 0
