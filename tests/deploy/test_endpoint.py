@@ -91,6 +91,12 @@ def test_an_archive_of_onnx_is_compiled_for_the_instance_type(tmp_path, home, so
     assert factor_of(endpoint) == 2
 
 
+def test_without_an_instance_type_the_suffix_is_the_jobs_family(tmp_path, home, source):
+    model = ingot.deploy.Model(model_data=source, name="foo")
+    model.compile("ML_T2", output_path=tmp_path, job_name="job", framework="onnx")
+    assert re.fullmatch(f"foo-ml-t2-{TIME}", model.deploy().name)
+
+
 @pytest.mark.parametrize("instance_type", [None, "local"])
 def test_onnx_is_otherwise_compiled_for_the_host(home, source, instance_type):
     assert factor_of(deploy(source, 1, instance_type)) == 2

@@ -286,9 +286,9 @@ def deploy(
             f"a dry run prints the manifests for Kubernetes, and the platform is {platform!r}"
         )
     where = _platform(platform)
-    suffix = None
-    if model.is_compiled and plan["instance_type"] is not None:
-        suffix = _executables.family_of(plan["instance_type"]).replace("_", "-")
+    given = plan["instance_type"]
+    family = model._family if given is None else _executables.family_of(given)
+    suffix = family.replace("_", "-") if model.is_compiled and family else None
 
     while True:
         generated = generated_name(model.name, model.image_uri, plan["model_data"], suffix)

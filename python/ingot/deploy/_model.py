@@ -37,6 +37,7 @@ class Model:
         self.name = name
         self.endpoint_name: str | None = None
         self.is_compiled = False
+        self._family: str | None = None  # That of the latest job, if it was a hosted one.
 
     def compile(
         self,
@@ -101,6 +102,7 @@ class Model:
         run_job(plan)
         self.model_data = plan.task.destination
         self.is_compiled = plan.image_uri is not None
+        self._family = plan.task.target.partition(",")[0] if self.is_compiled else None
         self.image_uri = plan.image_uri or self.image_uri
         return self
 

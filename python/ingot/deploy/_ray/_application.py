@@ -75,7 +75,7 @@ class Application:
             return Status("OutOfService", 0, "the Ray cluster no longer has this endpoint")
         ready = _replica_counts(overview).get("RUNNING", 0)
         reason = _message(overview)
-        details = {"ray_application": self.serve_name}
+        details = {"RayApplication": self.serve_name}
         if ready == 0:
             return Status("OutOfService", 0, reason or "no replica is running", details)
         return Status(
