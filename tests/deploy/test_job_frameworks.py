@@ -50,7 +50,7 @@ def bind(monkeypatch, tmp_path):
     def executable(framework, declared, shapes, dtype=None):
         monkeypatch.setattr(loading, "open_file", lambda path, request: Difference(declared))
         task = Task("", framework, shapes, dtype, "host", {}, False, True, "")
-        return ingot.compile(convert(tmp_path, task, tmp_path))
+        return ingot.compile(convert(tmp_path, task, tmp_path)[0])
 
     return executable
 

@@ -240,6 +240,17 @@ def test_an_s3_prefix_is_a_folder(fetch, bucket):
         fetch(f"s3://{bucket.name}")
 
 
+@pytest.mark.parametrize("framework", ["onnx", None])
+def test_a_folder_or_prefix_stands_for_its_only_archive(framework, fetch, bucket, tmp_path):
+    archive = archive_of(entry("net.onnx", DOUBLING))
+    folder = folder_with(tmp_path / "source", {"output/model.tar.gz": archive, ".DS_Store": b"1"})
+    bucket.put("training/output/model.tar.gz", archive)
+    for source in (folder, bucket.address("training/")):
+        assert fetch(source, framework).read_bytes() == DOUBLING
+    folder_with(folder, {"other.onnx": DOUBLING})
+    assert fetch(folder, framework) == folder / "other.onnx"
+
+
 @pytest.mark.parametrize("key", ["net/../../../escaped", "net/{folder}/escaped"])
 def test_s3_keys_stay_in_their_folder(key, fetch, bucket, tmp_path):
     bucket.put("net/m.onnx", DOUBLING)

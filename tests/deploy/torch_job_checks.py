@@ -9,6 +9,8 @@ from torch import nn
 # PyTorch 2.16 no longer offers this in torch.jit, but Neo's users have its files.
 from torch.jit._trace import trace
 
+import ingot
+
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
 
@@ -43,3 +45,21 @@ def test_a_list_of_shapes_and_dtypes(tmp_path):
     assert shapes_of(executable) == {"ids": (1, 6), "weights": (1, 6)}
     result = executable.run({"ids": ids.numpy(), "weights": weights.numpy()})["output"]
     np.testing.assert_allclose(result, scorer(ids, weights).detach(), atol=1e-5)
+
+
+def test_a_missing_dtype_gets_a_cure_that_a_job_has(tmp_path):
+    trace(Scorer(), (torch.randint(20, (1, 6)), torch.rand(1, 6))).save(tmp_path / "model.pt")
+    with pytest.raises(ingot.InvalidArgument, match="'ids' as float32.*compiler_options={'dtype'"):
+        compiled(tmp_path / "model.pt", "pytorch", [[1, 6]] * 2)
+
+
+class Second(nn.Module):
+    def forward(self, unused, x):
+        return x * 2
+
+
+def test_an_unused_input_keeps_its_place_in_a_list_of_shapes(tmp_path, caplog):
+    trace(Second(), (torch.rand(1, 2), torch.rand(5, 4))).save(tmp_path / "model.pt")
+    executable = compiled(tmp_path / "model.pt", "pytorch", [[-1, 2], [5, 4]])
+    assert shapes_of(executable) == {"x": (5, 4)}
+    assert "never uses its input 'unused'" in caplog.text

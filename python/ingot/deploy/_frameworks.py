@@ -68,6 +68,12 @@ def find_model(place: Path, framework: str | None, origin: str) -> Path:
     return model
 
 
+def lone_file(place: Path) -> Path | None:
+    """The file that `place` is, or that it holds with nothing else."""
+    entries = list(_entries(place, None))
+    return entries[0] if len(entries) == 1 and entries[0].is_file() else None
+
+
 def _entries(place: Path, framework: str | None) -> Iterator[Path]:
     """Files, and the folders that are models. macOS packs a hidden `._` twin of every file."""
     if not place.is_dir():

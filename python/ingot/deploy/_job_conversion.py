@@ -51,8 +51,8 @@ class _Binding:
     asked: list[int] | None
 
 
-def convert(model: Path, task: Task, scratch: Path) -> bytes | str:
-    """ONNX bytes, or a path in `scratch`."""
+def convert(model: Path, task: Task, scratch: Path) -> tuple[bytes | str, dict[str, list[int]]]:
+    """ONNX bytes or a path in `scratch`, and the shapes that were asked for, by its names."""
     request = Request(None, {}, {}, {}, task.allow_code, scratch)
     source = loading.open_file(model, request)
     # Only now is a missing onnx package sure to have been reported with its cure.
@@ -66,11 +66,23 @@ def convert(model: Path, task: Task, scratch: Path) -> bytes | str:
         for spec, name in zip(source.inputs, names, strict=True)
     ]
     asked = {each.outer.name: each.asked for each in bindings if each.asked is not None}
-    return pipeline.convert(
-        _Rebound(source, bindings),
-        dataclasses.replace(request, shapes=asked),
-        (lambda converted: compile(converted, options=task.switches)) if task.verify else None,
-    ).model
+    try:
+        onnx_model = pipeline.convert(
+            _Rebound(source, bindings),
+            dataclasses.replace(request, shapes=asked),
+            (lambda converted: compile(converted, options=task.switches)) if task.verify else None,
+        ).model
+    except InvalidArgument as error:
+        # A job has no argument for examples, and the usual cause is an input of integers.
+        problem, asks_for_examples, _ = str(error).partition("Give real ones with")
+        if not asks_for_examples:
+            raise
+        raise InvalidArgument(
+            f"{problem}Check input_shape, and for TorchScript give the inputs' types, as in "
+            "compiler_options={'dtype': 'int64'}. If only real values will do, pass them to "
+            "ingot.convert as example_inputs, and compile its ONNX"
+        ) from error
+    return onnx_model, asked
 
 
 def _names_and_shapes(source: Source, task: Task) -> tuple[list[str], dict[str, list[int]]]:

@@ -12,9 +12,10 @@ from ingot._compile import compile
 from ingot._errors import Error, InvalidArgument
 from ingot._native import Executable
 from ingot.deploy import _archive, _storage
-from ingot.deploy._job_arguments import Shapes
 from ingot.deploy._job_conversion import convert
 from ingot.deploy._job_plan import Task
+
+_logger = logging.getLogger("ingot")
 
 
 class Exchange:
@@ -37,11 +38,10 @@ def main(scratch: str) -> None:
     exchange = Exchange(Path(scratch))
     handler = logging.FileHandler(exchange.messages)
     handler.setFormatter(_MessageFormatter())
-    logger = logging.getLogger("ingot")
-    logger.addHandler(handler)
+    _logger.addHandler(handler)
     # The parent's logger does the filtering.
-    logger.setLevel(logging.DEBUG)
-    logger.propagate = False
+    _logger.setLevel(logging.DEBUG)
+    _logger.propagate = False
 
     outcome: dict[str, Any]
     try:
@@ -64,14 +64,14 @@ def _perform(task: Task, scratch: Path, archive: Path) -> dict[str, list[int]]:
     _storage.prepare_destination(task.destination)
     model = _storage.fetch_model(task.model_data, scratch, framework=task.framework)
     try:
-        executable = _compile(model, task, scratch)
+        executable, asked = _compile(model, task, scratch)
     except Error as error:
         if not model.is_relative_to(scratch):
             raise
         # The path will be gone by the time that anybody reads of it.
         raise Error(str(error).replace(str(model), model.name), error.code) from error
     inputs = _input_shapes(executable)
-    _check_free_axes(task.shapes, inputs)
+    _check_inputs(asked, inputs)
     saved = scratch / _archive.EXECUTABLE_NAME
     executable.save(saved)
     with archive.open("wb") as file:
@@ -79,22 +79,24 @@ def _perform(task: Task, scratch: Path, archive: Path) -> dict[str, list[int]]:
     return inputs
 
 
-def _compile(model: Path, task: Task, scratch: Path) -> Executable:
+def _compile(model: Path, task: Task, scratch: Path) -> tuple[Executable, dict[str, list[int]]]:
+    """Also returns the shapes that were asked for, by the executable's names."""
     if task.framework == "onnx":
-        shapes = task.shapes if isinstance(task.shapes, dict) else None
-        return compile(model, target=task.target, shapes=shapes, options=task.switches)
-    return compile(convert(model, task, scratch), target=task.target, options=task.switches)
+        asked = task.shapes if isinstance(task.shapes, dict) else {}
+        return compile(model, target=task.target, shapes=asked, options=task.switches), asked
+    converted, asked = convert(model, task, scratch)
+    return compile(converted, target=task.target, options=task.switches), asked
 
 
-def _check_free_axes(asked: Shapes, compiled: dict[str, list[int]]) -> None:
-    """The compiler takes -1 for whatever the model makes of the axis, which may be one size."""
-    if isinstance(asked, list):
-        asked = dict(zip(compiled, asked, strict=False))
-    for name, shape in compiled.items():
-        if any(size == -1 != own for size, own in zip(asked.get(name, ()), shape, strict=False)):
+def _check_inputs(asked: dict[str, list[int]], compiled: dict[str, list[int]]) -> None:
+    for name, shape in asked.items():
+        if name not in compiled:
+            _logger.warning("the model never uses its input '%s', so the executable has none", name)
+        # The compiler takes -1 for whatever the model makes of the axis, which may be one size.
+        elif any(size == -1 != own for size, own in zip(shape, compiled[name], strict=False)):
             raise InvalidArgument(
-                f"input_shape gives '{name}' the shape {asked[name]}, but it can only be {shape}. "
-                "Give those sizes, or export the model with the axis free"
+                f"input_shape gives '{name}' the shape {shape}, but it can only be "
+                f"{compiled[name]}. Give those sizes, or export the model with the axis free"
             )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ingot._errors import Error, InvalidArgument
 from ingot.deploy import _archive, _s3
-from ingot.deploy._frameworks import find_model
+from ingot.deploy._frameworks import find_model, lone_file
 from ingot.deploy._records import replacing
 
 
@@ -40,8 +40,8 @@ def fetch_model(
             place = _s3.download(origin, scratch / "downloaded")
         elif not (place := Path(origin)).exists():
             raise Error(f"there is no file or folder '{origin}'", "not_found")
-        if place.is_file() and _archive.is_archive(place):
-            _archive.unpack(place, scratch / "unpacked", origin)
+        if (file := lone_file(place)) is not None and _archive.is_archive(file):
+            _archive.unpack(file, scratch / "unpacked", origin)
             place = scratch / "unpacked"
         return find_model(place, framework, origin)
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
