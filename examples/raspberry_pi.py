@@ -1,6 +1,6 @@
 """Compiles a PyTorch model for a Raspberry Pi 3, and runs it under emulation.
 
-    sudo apt install g++-arm-linux-gnueabihf qemu-user
+    sudo apt install cmake ninja-build libxxhash-dev g++-arm-linux-gnueabihf qemu-user
     pip install "ingot-ml[torch]"
     python examples/raspberry_pi.py FOLDER
 

@@ -35,6 +35,10 @@ constexpr auto kArchNames = std::to_array<ArchName>({{"x86_64", Arch::kX64},
 /// What every processor of an architecture has, so that no level lists it.
 constexpr auto kImpliedFeatures = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"x86-64", "sse"}, {"x86-64", "sse2"}, {"arm64", "neon"}, {"armv7", "vfp3"}});
+/// Features that users may want left out, and that no level has.
+constexpr auto kUnusedFeatures =
+    std::to_array<std::string_view>({"amx-tile", "avx512bf16", "avxvnni", "bf16", "crypto",
+                                     "dotprod", "fullfp16", "i8mm", "sme", "sve", "sve2", "vfp4"});
 constexpr int kOldestAndroid = 21;
 
 std::string lower_case(std::string_view text) {
@@ -148,18 +152,31 @@ const NamedTarget& find_base(const Parts& parts, std::string_view text, std::str
        text);
 }
 
-void set_cpu(Target& target, std::string_view name) {
-  target.cpu = &look_up("mcpu", name, cpus());
-  target.level = &look_up("level", target.cpu->level, levels());
+/// As LLVM does, it takes "generic" and the levels of x86-64 for CPUs. Returns the name's spelling.
+std::string_view set_cpu(Target& target, std::string_view given) {
+  std::vector<Word> names = {{"generic"}};
+  for (const Level& level : levels()) {
+    if (level.architecture == "x86-64") names.push_back({level.name});
+  }
+  for (const Cpu& cpu : cpus()) names.push_back({cpu.name});
+  if (comparable(given) == "native") {
+    fail(Code::kInvalidArgument, "target {}: for mcpu=native, use the target host", target.name);
+  }
+  const std::string_view name = look_up("mcpu", given, names).name;
+  const auto cpu = std::ranges::find(cpus(), name, &Cpu::name);
+  target.cpu = cpu == cpus().end() ? nullptr : &*cpu;
+  if (name == "generic") return name;
+  target.level = &look_up("level", target.cpu == nullptr ? name : cpu->level, levels());
   const bool is_32_bit = target.arch == Arch::kArmHardFloat || target.arch == Arch::kArmSoftFloat;
   if (is_32_bit && target.level->architecture == "arm64") {
     target.level = &look_up("level", "armv7", levels());
   }
   const std::string_view wanted = is_32_bit ? "armv7" : name_of(target.arch);
   if (comparable(target.level->architecture) != wanted) {
-    fail(Code::kInvalidArgument, "target {}: the mcpu {} does not run {} code", target.name,
-         target.cpu->name, name_of(target.arch));
+    fail(Code::kInvalidArgument, "target {}: the mcpu {} does not run {} code", target.name, name,
+         name_of(target.arch));
   }
+  return name;
 }
 
 /// The feature in "+feature" or "-feature".
@@ -184,6 +201,7 @@ const Level& level_with(const Level& current, std::string_view feature) {
 
 const Level& level_without(const Target& target, std::string_view feature) {
   const Level& current = *target.level;
+  if (std::ranges::count(kUnusedFeatures, feature) > 0) return current;
   // A feature that no level lists may be misspelt, or part of the architecture itself.
   const bool listed = std::ranges::any_of(levels(), [&](const Level& level) {
     return level.architecture == current.architecture && level.has(feature);
@@ -253,14 +271,14 @@ Target parse_target(std::string_view text, std::string_view host) {
     set_cpu(target, base.cpu);
   }
 
+  const Level& own_level = *target.level;
   std::string settings;
   for (const auto& [key, value] : parts.settings) {
     if (key == "accelerator") {
       target.accelerator = look_up(key, value, kAccelerators).name;
       settings += fmt::format(",{}={}", key, comparable(target.accelerator));
     } else if (key == "mcpu") {
-      set_cpu(target, value);
-      settings += fmt::format(",{}={}", key, target.cpu->name);
+      settings += fmt::format(",{}={}", key, set_cpu(target, value));
     } else if (key == "ANDROID_PLATFORM") {
       settings += fmt::format(",{}={}", key, android_platform(target, value));
     }
@@ -268,6 +286,11 @@ Target parse_target(std::string_view text, std::string_view host) {
   apply_attributes(target, parts.attributes);
   if (!parts.attributes.empty()) {
     settings += fmt::format(",mattr={}", fmt::join(parts.attributes, ","));
+  }
+  if (!base.cpu.empty() && !own_level.runs(*target.level)) {
+    target.warnings.push_back(
+        fmt::format("target {}: its settings ask for {}, which its own CPU, {}, cannot run",
+                    target.name, target.level->name, base.cpu));
   }
   if (!target.accelerator.empty()) {
     target.warnings.push_back(fmt::format(

@@ -1,5 +1,7 @@
 #include "engine/session_build.h"
 
+#include <strings.h>
+
 #include <algorithm>
 
 #include "core/fail.h"
@@ -84,7 +86,8 @@ Executable load_session(const SessionRecipe& recipe, const fs::path& path,
   }
   const std::vector<std::string>& targets = recipe.options.targets;
   if (std::ranges::none_of(targets, [&](const std::string& target) {
-        return target == "host" || resolve_target(target).level == &level_of(executable);
+        return strcasecmp(target.c_str(), "host") == 0 ||
+               resolve_target(target).level == &level_of(executable);
       })) {
     fail(Code::kInvalidArgument,
          "'{}' would run its code for the target {}, but this session is for {}. Export this "

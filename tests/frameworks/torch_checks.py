@@ -263,6 +263,15 @@ def test_a_program_that_would_run_code(place, program, tmp_path):
     assert marker.exists()
 
 
+def test_a_scripted_method_may_call_its_module_anything():
+    class Doubling(nn.Module):
+        def forward(module, x):
+            return x * 2
+
+    exe = ingot.compile(script(Doubling()), shapes={"x": [3]})
+    assert [each.name for each in exe.inputs] == ["x"]
+
+
 def test_torchscript_files(tmp_path):
     model = small().eval()
     trace(model, torch.ones(1, 4)).save(tmp_path / "traced.pt")

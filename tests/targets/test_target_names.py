@@ -101,6 +101,8 @@ def test_llvm_knows_each_cpu_and_agrees_on_its_level():
         ({"name": "ml_c7i", "mattr": "-avx512f"}, "ml_c7i,mattr=-avx512f", "x86-64-v3"),
         ("x86-64,mattr=+avx2,+fma", "x86-64,mattr=+avx2,+fma", "x86-64-v3"),
         ("x86-64,mattr=+fma,+avx2", "x86-64,mattr=+fma,+avx2", "x86-64-v3"),
+        ("x86-64,mcpu=x86_64_v3", "x86-64,mcpu=x86-64-v3", "x86-64-v3"),
+        ("ml_c6g,mcpu=generic,mattr=-sve", "ml_c6g,mcpu=generic,mattr=-sve", "arm64"),
         ("x86-64,mattr=+avx", "x86-64,mattr=+avx", "x86-64"),
     ],
 )
@@ -126,6 +128,7 @@ def test_a_target_has_one_spelling(given, name, level):
         ("os=linux,arch=riscv64", "unknown arch 'riscv64'; expected one of x86_64"),
         ("os=android,arch=arm_eabihf", "Android has no hard-float ABI"),
         ("ml_c5,cpu=haswell", "unknown setting of a target 'cpu'"),
+        ("ml_c5,mcpu=native", "use the target host"),
         ("ml_c5,mcpu=haswel", "the nearest names are haswell"),
         ("ml_c5,mcpu=haswell,mcpu=znver3", "mcpu is given twice"),
         ("ml_c5,mcpu=cortex-a53", "cortex-a53 does not run x86_64 code"),
@@ -152,6 +155,7 @@ def test_a_wrong_target_is_explained(given, message):
     [
         ("ml_inf1", "does not drive its Inferentia accelerator"),
         ("amba_cv22", "CVflow"),
+        ("ml_c4,mcpu=skylake-avx512", "x86-64-v4, which its own CPU, haswell, cannot run"),
         ("os=linux,arch=arm64,accelerator=MALI", "Mali"),
         ("rasp3b,mattr=+neon,+crypto", "+crypto has no effect"),
         ("x86-64,mattr=+fma,+avx2", None),

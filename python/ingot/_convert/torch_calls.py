@@ -90,7 +90,8 @@ class Parameters:
     def of(model: Any) -> Parameters:
         forward = getattr(model, "forward", model)
         if hasattr(forward, "schema"):
-            arguments = [each for each in forward.schema.arguments if each.name != "self"]
+            # A method's first argument is its module, under whatever name.
+            arguments = forward.schema.arguments[1 if hasattr(forward, "owner") else 0 :]
             # A trace numbers its names, as in `input.1`.
             names = distinct([argument.name.partition(".")[0] for argument in arguments])
             defaults = sum(argument.has_default_value() for argument in arguments)
