@@ -126,7 +126,7 @@ def test_progress_shows_on_a_terminal():
         ("compile .", 1, "Is a directory"),
         ("compile x.npy", 1, "not an ONNX model"),
         ("compile m.onnx -o absent/m.ingot", 1, "cannot write 'absent/m.ingot'"),
-        ("comple m.onnx", 2, "cache or serve; got 'comple'"),
+        ("comple m.onnx", 2, "deploy or endpoint; got 'comple'"),
         ("inspect m.onnx --jsno", 2, "--jsno"),
         ("inspect m.onnx extra", 2, "extra"),
         ("compile m.onnx --option speed=11", 1, "speed"),

@@ -174,8 +174,8 @@ def test_a_switch_at_its_default_is_as_good_as_none(exported):
 
 
 def test_a_session_that_names_its_target_refuses_another(exported):
-    with pytest.raises(ingot.InvalidArgument, match="this session is for elsewhere"):
-        session(target="elsewhere").load_executable(exported)
+    with pytest.raises(ingot.InvalidArgument, match="this session is for rasp3b"):
+        session(target="rasp3b").load_executable(exported)
 
 
 def test_a_file_for_several_targets_loads(tmp_path):
