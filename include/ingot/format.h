@@ -8,7 +8,9 @@
 
 #include <stdint.h>
 
-#define INGOT_FORMAT_VERSION 1
+#define INGOT_FORMAT_VERSION 2
+/* Only a file that trains needs version 2. Any other is written as version 1. */
+#define INGOT_INFERENCE_FORMAT_VERSION 1
 
 /* The footer's first 8 bytes, with the terminating NUL. */
 #define INGOT_FOOTER_MAGIC "INGOTEX"
@@ -51,7 +53,12 @@ typedef enum ingot_section_kind {
   INGOT_SECTION_SESSION = 10,
   /* Only in a file that has an output with labels, which then has both: */
   INGOT_SECTION_LABEL_LISTS = 11, /* ingot_file_label_list[] */
-  INGOT_SECTION_LABELS = 12       /* int64_t[]: each an integer label, or a string */
+  INGOT_SECTION_LABELS = 12,      /* int64_t[]: each an integer label, or a string */
+  /* Only in a file that trains, which then has all four: */
+  INGOT_SECTION_TRAINING = 13,      /* one ingot_file_training */
+  INGOT_SECTION_BINDINGS = 14,      /* ingot_file_binding[], one for each ingot_file_tensor */
+  INGOT_SECTION_STATE_TENSORS = 15, /* ingot_file_state_tensor[] */
+  INGOT_SECTION_STATE = 16          /* first values; starts at a multiple of INGOT_PAGE_SIZE */
 } ingot_section_kind;
 
 /* The table is in file order, and its first section is at offset 0. */
@@ -122,5 +129,63 @@ typedef struct ingot_file_label_list {
   uint32_t first_label;
   uint32_t label_count;
 } ingot_file_label_list;
+
+/* Training. Every program is a pure function, and the runtime keeps the tensors between them. With
+ * S stages a variant has these programs, in this order:
+ *
+ *   "main"                          evaluates a micro-batch, and changes nothing
+ *   "forward0" ... "forward<S-2>"
+ *   "backward<S-1>"                 the last stage, forward and then backward
+ *   "backward<S-2>" ... "backward0"
+ *   "update"
+ *
+ * A micro-batch passes through those between the first and the last, in order. "update" follows
+ * `accumulation_factor` micro-batches. The inputs of "main" are the model's and then state. */
+typedef struct ingot_file_training {
+  /* String: equal for files that can resume from one another's checkpoints. */
+  uint32_t identity;
+  uint32_t stage_count;
+  uint32_t accumulation_factor;
+  uint32_t stash_count;
+} ingot_file_training;
+
+/* What a program's input reads, or its output writes. No output overlaps an input. */
+typedef enum ingot_role {
+  /* Of this micro-batch. `index` is a position among the inputs or the outputs of "main". Every
+   * anchor is written by one program besides "main". */
+  INGOT_ROLE_INPUT = 1,
+  INGOT_ROLE_ANCHOR = 2,
+  /* The state tensor at `index`. A statistic is read and written by one program of a micro-batch,
+   * and all else is written by "update". Nothing takes effect unless that succeeds. */
+  INGOT_ROLE_STATE = 3,
+  /* Of the weight at `index` in the state, and of its type. One program writes a micro-batch's,
+   * and "update" reads their sum. */
+  INGOT_ROLE_GRADIENT = 4,
+  /* A vector of any length, which one program writes and later ones of that micro-batch read. */
+  INGOT_ROLE_STASH = 5,
+  /* Inputs, whose `index` is 0: */
+  INGOT_ROLE_LEARNING_RATE = 6, /* a float64 scalar */
+  INGOT_ROLE_STEP = 7,          /* an int64 scalar: the number of this update, from 1 */
+  INGOT_ROLE_RANDOM = 8,        /* uint64[2]: the seed, and how many micro-batches came before */
+  /* A float64 scalar, which "update" writes. If it is not finite, the update is discarded. */
+  INGOT_ROLE_GRADIENT_NORM = 9
+} ingot_role;
+
+typedef struct ingot_file_binding {
+  uint32_t role; /* ingot_role */
+  uint32_t index;
+} ingot_file_binding;
+
+typedef enum ingot_state_kind {
+  INGOT_STATE_WEIGHT = 1,    /* an initializer of the model, under its name */
+  INGOT_STATE_STATISTIC = 2, /* likewise: a batch normalisation's mean or variance */
+  INGOT_STATE_OPTIMIZER = 3  /* starts as zeros, which are not stored */
+} ingot_state_kind;
+
+typedef struct ingot_file_state_tensor {
+  uint32_t tensor; /* an ingot_file_tensor of no program: its name, float dtype and fixed shape */
+  uint32_t kind;   /* ingot_state_kind */
+  uint64_t offset; /* in INGOT_SECTION_STATE; a multiple of 64 */
+} ingot_file_state_tensor;
 
 #endif /* INGOT_FORMAT_H_ */

@@ -44,7 +44,7 @@ class SectionWriter {
       table_[i].checksum =
           checksum(table_[i].offset, i + 1 < table_.size() ? table_[i + 1].offset : table_offset);
     }
-    const ingot_file_footer footer{INGOT_FOOTER_MAGIC, INGOT_FORMAT_VERSION,
+    const ingot_file_footer footer{INGOT_FOOTER_MAGIC, INGOT_INFERENCE_FORMAT_VERSION,
                                    static_cast<std::uint32_t>(table_.size()), table_offset, 0};
     file_.seekp(0, std::ios::end);
     file_ << bytes_of(table_)

@@ -6,6 +6,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -13,8 +15,16 @@
 
 #include "ingot/compile_options.h"
 #include "ingot/error.h"
+#include "ingot/training_options.h"
 
 namespace ingot {
+
+struct TrainingRequest {
+  TrainingOptions options;
+  /// The model's fingerprint, of which the compiler makes the identity that checkpoints carry.
+  std::string graph_digest;
+  std::map<std::string, std::string> weight_digests;
+};
 
 struct CompileRequest {
   /// Where to read the ONNX bytes; may be an inherited descriptor under /proc/self/fd.
@@ -32,6 +42,8 @@ struct CompileRequest {
   std::vector<std::string> anchors;
   /// The executable's session section; empty for none.
   std::string session_record;
+  /// If set, the executable trains, and no anchors means no outputs.
+  std::optional<TrainingRequest> training;
 };
 
 struct CompileProgress {
@@ -43,6 +55,9 @@ using CompileEvent = std::variant<CompileProgress, Error>;
 
 /// Equal options give equal bytes, so this also serves in a cache key.
 std::string encode(const CompileOptions& options);
+
+/// Likewise. It leaves out the learning rate and the seed, which do not shape an executable.
+std::string encode(const TrainingOptions& options);
 
 std::string encode(const CompileRequest& request);
 CompileRequest decode_request(std::string_view bytes);
