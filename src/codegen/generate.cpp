@@ -19,8 +19,6 @@
 namespace ingot::codegen {
 namespace {
 
-constexpr std::string_view kEntry = "ingot_main";
-
 // LLVM has only process-wide switches for this.
 void choose_schedulers(bool source_order) {
   const auto set = [](const char* name, const char* value) {
@@ -96,8 +94,8 @@ std::string emit(llvm::Module& module, llvm::TargetMachine& back_end, llvm::Code
 
 }  // namespace
 
-Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, const Target& target,
-                 const Switches& switches, const Listing& listing) {
+Variant generate(std::span<const Source> programs, const Target& target, const Switches& switches,
+                 const Listing& listing) {
   const Machine machine = machine_of(target);
   const auto back_end = back_end_for(machine);
   choose_schedulers(machine.geometry.source_order);
@@ -107,8 +105,13 @@ Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, con
   code.setDataLayout(back_end->createDataLayout());
 
   Variant variant{target};
-  const SymbolTable symbols(module);
-  emit_program({code, machine.geometry, symbols, switches}, kEntry, module, plan, variant.weights);
+  std::vector<std::string> entries;
+  for (const auto& [module, plan] : programs) {
+    entries.push_back(entries.empty() ? "ingot_main" : fmt::format("ingot_{}", entries.size()));
+    const SymbolTable symbols(*module);
+    emit_program({code, machine.geometry, symbols, switches}, entries.back(), *module, *plan,
+                 variant.weights);
+  }
   if (back_end->getTargetTriple().isARM()) add_arm_helpers(code);
   optimize(code, *back_end, machine);
   if (listing) {
@@ -117,7 +120,7 @@ Variant generate(const graph::Module& module, const graph::MemoryPlan& plan, con
     listing("ll", text);
     listing("s", emit(*llvm::CloneModule(code), *back_end, llvm::CodeGenFileType::AssemblyFile));
   }
-  variant.image = link(emit(code, *back_end, llvm::CodeGenFileType::ObjectFile), kEntry);
+  variant.image = link(emit(code, *back_end, llvm::CodeGenFileType::ObjectFile), entries);
   return variant;
 }
 

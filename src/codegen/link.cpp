@@ -42,10 +42,9 @@ class TemporaryFile {
   std::string path_;
 };
 
-// The runtime maps the file as it is, read-only. Returns the entry's offset.
-std::uint64_t check_mappable(llvm::MemoryBufferRef bytes) {
-  const auto file = llvm::cantFail(llvm::object::ObjectFile::createELFObjectFile(bytes));
-  for (const llvm::object::ELFSectionRef section : file->sections()) {
+// The runtime maps the file as it is, read-only.
+void check_mappable(const llvm::object::ObjectFile& file) {
+  for (const llvm::object::ELFSectionRef section : file.sections()) {
     // Only a dynamic loader would read .dynamic.
     if ((section.getFlags() & llvm::ELF::SHF_ALLOC) == 0 ||
         section.getType() == llvm::ELF::SHT_DYNAMIC)
@@ -58,15 +57,21 @@ std::uint64_t check_mappable(llvm::MemoryBufferRef bytes) {
            llvm::cantFail(section.getName()).str());
     }
   }
-  return llvm::cantFail(file->getStartAddress());
+}
+
+std::uint64_t offset_of(const llvm::object::ObjectFile& file, const std::string& name) {
+  for (const llvm::object::SymbolRef& symbol : file.symbols()) {
+    if (llvm::cantFail(symbol.getName()) == name) return llvm::cantFail(symbol.getAddress());
+  }
+  fail(Code::kInternal, "the generated code lacks {}", name);
 }
 
 }  // namespace
 
-Image link(std::string_view object, std::string_view entry) {
+Image link(std::string_view object, std::span<const std::string> entries) {
   TemporaryFile input(object);
   TemporaryFile output;
-  const std::string entry_flag = fmt::format("--entry={}", entry);
+  const std::string entry_flag = fmt::format("--entry={}", entries.front());
   std::string log;
   llvm::raw_string_ostream messages(log);
   // lld would write a named output beside its path and rename it, so it gets standard output.
@@ -82,7 +87,11 @@ Image link(std::string_view object, std::string_view entry) {
   close(standard_output);
   const auto bytes = llvm::MemoryBuffer::getFile(output.path());
   if (result.retCode != 0 || !bytes) fail(Code::kInternal, "linking failed: {}", log);
-  return {(*bytes)->getBuffer().str(), check_mappable(**bytes)};
+  const auto file = llvm::cantFail(llvm::object::ObjectFile::createELFObjectFile(**bytes));
+  check_mappable(*file);
+  Image image{(*bytes)->getBuffer().str()};
+  for (const std::string& entry : entries) image.entries.push_back(offset_of(*file, entry));
+  return image;
 }
 
 }  // namespace ingot::codegen

@@ -20,6 +20,8 @@ std::string_view bytes_of(const std::vector<T>& records) {
   return {reinterpret_cast<const char*>(records.data()), records.size() * sizeof(T)};
 }
 
+std::size_t padding_after(std::size_t size, std::size_t alignment) { return -size % alignment; }
+
 class SectionWriter {
  public:
   explicit SectionWriter(const std::filesystem::path& path) {
@@ -38,13 +40,13 @@ class SectionWriter {
     add(kind, 0, alignof(std::uint64_t), [&](std::ostream& out) { out << bytes; });
   }
 
-  void finish() {
+  void finish(std::uint32_t format_version) {
     const std::uint64_t table_offset = align(alignof(std::uint64_t));
     for (std::size_t i = 0; i < table_.size(); ++i) {
       table_[i].checksum =
           checksum(table_[i].offset, i + 1 < table_.size() ? table_[i + 1].offset : table_offset);
     }
-    const ingot_file_footer footer{INGOT_FOOTER_MAGIC, INGOT_INFERENCE_FORMAT_VERSION,
+    const ingot_file_footer footer{INGOT_FOOTER_MAGIC, format_version,
                                    static_cast<std::uint32_t>(table_.size()), table_offset, 0};
     file_.seekp(0, std::ios::end);
     file_ << bytes_of(table_)
@@ -59,7 +61,7 @@ class SectionWriter {
   // Pads the file, and returns its size.
   std::uint64_t align(std::size_t alignment) {
     const auto size = static_cast<std::uint64_t>(file_.tellp());
-    const std::size_t padding = -size % alignment;
+    const std::size_t padding = padding_after(size, alignment);
     file_ << std::string(padding, '\0');
     return size + padding;
   }
@@ -94,36 +96,43 @@ bool is_deterministic(const graph::Module& module) {
   return deterministic;
 }
 
+std::uint32_t count_kernels(const graph::Module& module) {
+  std::uint32_t count = 0;
+  for_each_node(module.main, [&](const graph::Node& node) {
+    count += node.as<graph::Fused>() != nullptr ? 1 : 0;
+  });
+  return count;
+}
+
+void write_state(std::ostream& out, const Training& training) {
+  for (const Tensor& value : training.values) {
+    out << std::string_view(reinterpret_cast<const char*>(value.data()), value.byte_size())
+        << std::string(padding_after(value.byte_size(), INGOT_ALIGNMENT), '\0');
+  }
+}
+
 class Metadata {
  public:
   explicit Metadata(const Contents& contents) {
-    const graph::Module& module = contents.module;
     model_.push_back({string(contents.source_digest), string(INGOT_VERSION)});
-    for (std::size_t i = 0; i < module.input_names.size(); ++i) {
-      add_tensor(module.input_names[i], *module.main.parameters[i], module.symbols);
+    std::vector<ingot_file_program> programs;
+    std::uint32_t first_kernel = 0;
+    for (const passes::Program& program : contents.programs) {
+      programs.push_back(add_signature(program, contents.batching_obstacle));
+      programs.back().reserved = first_kernel;
+      first_kernel += count_kernels(program.module);
     }
-    for (std::size_t i = 0; i < module.output_names.size(); ++i) {
-      add_tensor(module.output_names[i], *module.main.results[i], module.symbols);
-    }
-    for (const auto& [output, labels] : module.output_labels) {
-      add_labels(module.input_names.size() + output, module.output_names.at(output), labels);
-    }
-    const std::uint32_t flags = (contents.batching_obstacle ? 0 : INGOT_PROGRAM_ROWS_INDEPENDENT) |
-                                (is_deterministic(module) ? 0 : INGOT_PROGRAM_NOT_DETERMINISTIC);
     for (const codegen::Variant& variant : contents.variants) {
-      programs_.push_back({
-          .name = string("main"),
-          .variant = static_cast<std::uint32_t>(variants_.size()),
-          .entry = variant.image.entry,
-          .input_count = static_cast<std::uint32_t>(module.input_names.size()),
-          .output_count = static_cast<std::uint32_t>(module.output_names.size()),
-          .flags = flags,
-          .batching_obstacle = string(contents.batching_obstacle.value_or("")),
-      });
+      for (std::size_t i = 0; i < programs.size(); ++i) {
+        ingot_file_program& program = programs_.emplace_back(programs[i]);
+        program.variant = static_cast<std::uint32_t>(variants_.size());
+        program.entry = variant.image.entries.at(i);
+      }
       const Level& level = *variant.target.level;
       variants_.push_back(
           {string(variant.target.name), string(level.architecture), string(level.features)});
     }
+    if (contents.training) add_training(*contents.training);
   }
 
   void write(SectionWriter& out) const {
@@ -133,6 +142,11 @@ class Metadata {
     out.add(INGOT_SECTION_PROGRAMS, bytes_of(programs_));
     out.add(INGOT_SECTION_TENSORS, bytes_of(tensors_));
     out.add(INGOT_SECTION_DIMS, bytes_of(dims_));
+    if (!training_.empty()) {
+      out.add(INGOT_SECTION_TRAINING, bytes_of(training_));
+      out.add(INGOT_SECTION_BINDINGS, bytes_of(bindings_));
+      out.add(INGOT_SECTION_STATE_TENSORS, bytes_of(state_));
+    }
     if (label_lists_.empty()) return;
     out.add(INGOT_SECTION_LABEL_LISTS, bytes_of(label_lists_));
     out.add(INGOT_SECTION_LABELS, bytes_of(labels_));
@@ -143,6 +157,48 @@ class Metadata {
     const auto offset = static_cast<std::uint32_t>(strings_.size());
     strings_.append(text).push_back('\0');
     return offset;
+  }
+
+  ingot_file_program add_signature(const passes::Program& program,
+                                   const std::optional<std::string>& batching_obstacle) {
+    const graph::Module& module = program.module;
+    const std::size_t first = tensors_.size();
+    for (std::size_t i = 0; i < module.input_names.size(); ++i) {
+      add_tensor(module.input_names[i], *module.main.parameters[i], module.symbols);
+    }
+    for (std::size_t i = 0; i < module.output_names.size(); ++i) {
+      add_tensor(module.output_names[i], *module.main.results[i], module.symbols);
+    }
+    for (const auto& [output, labels] : module.output_labels) {
+      add_labels(first + module.input_names.size() + output, module.output_names.at(output),
+                 labels);
+    }
+    bindings_.insert(bindings_.end(), program.inputs.begin(), program.inputs.end());
+    bindings_.insert(bindings_.end(), program.outputs.begin(), program.outputs.end());
+    return {.name = string(program.name),
+            .first_tensor = static_cast<std::uint32_t>(first),
+            .input_count = static_cast<std::uint32_t>(module.input_names.size()),
+            .output_count = static_cast<std::uint32_t>(module.output_names.size()),
+            .flags = (batching_obstacle ? 0 : INGOT_PROGRAM_ROWS_INDEPENDENT) |
+                     (is_deterministic(module) ? 0 : INGOT_PROGRAM_NOT_DETERMINISTIC),
+            .batching_obstacle = string(batching_obstacle.value_or(""))};
+  }
+
+  void add_training(const Training& training) {
+    training_.push_back({string(training.identity),
+                         static_cast<std::uint32_t>(training.stage_count),
+                         static_cast<std::uint32_t>(training.accumulation_factor),
+                         static_cast<std::uint32_t>(training.stash_count)});
+    std::uint64_t offset = 0;
+    for (std::size_t i = 0; i < training.state.size(); ++i) {
+      const auto& [name, type, kind] = training.state[i];
+      const bool stored = i < training.values.size();
+      state_.push_back({static_cast<std::uint32_t>(tensors_.size()), kind, stored ? offset : 0});
+      add_tensor(name, type, {});
+      bindings_.push_back(passes::bind(INGOT_ROLE_STATE, i));
+      if (stored) offset += training.values[i].byte_size();
+      offset += padding_after(offset, INGOT_ALIGNMENT);
+    }
   }
 
   void add_tensor(const std::string& name, const graph::Type& type, const graph::Symbols& symbols) {
@@ -186,6 +242,9 @@ class Metadata {
   std::vector<ingot_file_dim> dims_;
   std::vector<ingot_file_label_list> label_lists_;
   std::vector<std::int64_t> labels_;
+  std::vector<ingot_file_training> training_;
+  std::vector<ingot_file_binding> bindings_;
+  std::vector<ingot_file_state_tensor> state_;
 };
 
 }  // namespace
@@ -200,10 +259,14 @@ void write_container(const std::filesystem::path& path, const Contents& contents
     out.add(INGOT_SECTION_WEIGHTS, index, INGOT_PAGE_SIZE,
             [&](std::ostream& file) { variant.weights.write(file); });
   }
+  if (contents.training) {
+    out.add(INGOT_SECTION_STATE, 0, INGOT_PAGE_SIZE,
+            [&](std::ostream& file) { write_state(file, *contents.training); });
+  }
   Metadata(contents).write(out);
   out.add(INGOT_SECTION_REPORT, contents.report);
   if (!contents.session_record.empty()) out.add(INGOT_SECTION_SESSION, contents.session_record);
-  out.finish();
+  out.finish(contents.training ? INGOT_FORMAT_VERSION : INGOT_INFERENCE_FORMAT_VERSION);
 } catch (const std::ios::failure&) {
   fail(Code::kUnavailable, "cannot write the executable to {}: {}", path.string(),
        std::generic_category().message(errno));

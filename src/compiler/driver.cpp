@@ -65,25 +65,40 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
   const Switches switches = parse_switches(request.options.options);
   const auto targets = find_targets(request.options.targets);
   Dump dump(request.dump_ir);
+  std::string prefix;  // Tells apart the dumps of a training executable's programs.
   const passes::Observer observer = [&](std::string_view pass, const graph::Module& module) {
-    if (dump) dump.write(pass, "ir", to_string(module));
+    if (dump) dump.write(prefix + std::string(pass), "ir", to_string(module));
   };
 
   progress({"reading the model", 0});
-  graph::Module module =
-      onnx::import_model(request.model, request.origin, request.options, request.anchors);
-  observer("import", module);
+  Contents contents{.source_digest = request.source_digest,
+                    .session_record = request.session_record};
+  if (request.training) {
+    contents.programs = training_programs(request, switches, observer, contents.training.emplace());
+    contents.batching_obstacle = "the executable is for training";
+  } else {
+    contents.programs.push_back({"main", onnx::import_model(request.model, request.origin,
+                                                            request.options, request.anchors)});
+  }
 
   progress({"optimising", 0.1});
-  const passes::NarrowedSizes narrowed = passes::find_narrowed_sizes(module);
-  passes::simplify(module, switches, observer);
-  const auto batching_obstacle = passes::find_batching_obstacle(module);
-  passes::require_no_wrapping(module, narrowed);
-  passes::lower(module, switches, observer);
-  const graph::MemoryPlan plan = passes::plan_memory(module, switches);
-  if (dump) dump.write("plan-memory", "ir", to_string(module, &plan));
+  contents.plans.reserve(contents.programs.size());
+  std::vector<codegen::Source> sources;
+  for (passes::Program& program : contents.programs) {
+    graph::Module& module = program.module;
+    if (request.training) prefix = program.name + "-";
+    observer("import", module);
+    const passes::NarrowedSizes narrowed = passes::find_narrowed_sizes(module);
+    passes::simplify(module, switches, observer);
+    if (!request.training) contents.batching_obstacle = passes::find_batching_obstacle(module);
+    passes::require_no_wrapping(module, narrowed);
+    passes::lower(module, switches, observer);
+    const auto& plan = contents.plans.emplace_back(passes::plan_memory(module, switches));
+    if (dump) dump.write(prefix + "plan-memory", "ir", to_string(module, &plan));
+    sources.push_back({&module, &plan});
+  }
 
-  std::vector<codegen::Variant> variants;
+  std::vector<codegen::Variant>& variants = contents.variants;
   for (const Target& target : targets) {
     const double done = static_cast<double>(variants.size()) / static_cast<double>(targets.size());
     progress({fmt::format("generating code for {}", target.name), 0.2 + 0.65 * done});
@@ -91,13 +106,12 @@ void compile(const CompileRequest& request, const std::function<void(CompileProg
         std::string_view(target.name).substr(0, target.name.find_first_of(" ,"));
     codegen::Listing listing;
     if (dump) listing = [&](auto extension, auto text) { dump.write(stem, extension, text); };
-    variants.push_back(codegen::generate(module, plan, target, switches, listing));
+    variants.push_back(codegen::generate(sources, target, switches, listing));
   }
 
   progress({"packing the weights", 0.85});
-  write_container(request.output,
-                  {module, variants, request.source_digest, batching_obstacle,
-                   make_report(module, plan, variants, switches), request.session_record});
+  contents.report = make_report(contents, switches);
+  write_container(request.output, contents);
 }
 
 }  // namespace ingot::compiler

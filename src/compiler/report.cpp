@@ -130,8 +130,7 @@ class LastUses {
   std::unordered_map<const Value*, std::size_t> ends_;
 };
 
-Json describe_variant(const Module& module, const MemoryPlan& plan, const codegen::Variant& variant,
-                      const Switches& switches) {
+Json describe_program(const Module& module, const MemoryPlan& plan, const Switches& switches) {
   Json slots = Json::array();
   Dim arena = 0;
   for (const Dims& sizes : plan.slots) {
@@ -156,10 +155,7 @@ Json describe_variant(const Module& module, const MemoryPlan& plan, const codege
     if (place.kind == MemoryPlan::Place::Kind::kAllocated) allocated.push_back(kernels.size());
     kernels.push_back(describe_kernel(node, kernels.size(), formulas, switches));
   });
-  return {{"target", variant.target.name},
-          {"code_bytes", variant.image.bytes.size()},
-          {"weight_bytes", variant.weights.size()},
-          {"kernels", kernels},
+  return {{"kernels", kernels},
           {"memory",
            {{"arena_bytes", arena.str()},
             {"slots", slots},
@@ -167,14 +163,46 @@ Json describe_variant(const Module& module, const MemoryPlan& plan, const codege
             {"allocated_at_run_time", allocated}}}};
 }
 
+Json describe_training(const Contents& contents, const Training& training) {
+  Json trainable = Json::array();
+  for (const passes::StateTensor& tensor : training.state) {
+    if (tensor.kind == INGOT_STATE_WEIGHT) trainable.push_back(tensor.name);
+  }
+  Dim stash_bytes = 0;
+  for (const passes::Program& program : contents.programs) {
+    for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+      if (program.outputs[i].role != INGOT_ROLE_STASH) continue;
+      stash_bytes = stash_bytes + byte_size(*program.module.main.results[i]);
+    }
+  }
+  return {{"stages", training.stage_count},
+          {"trainable", trainable},
+          {"stash_bytes", stash_bytes.str()}};
+}
+
+Json describe_variant(const Contents& contents, const codegen::Variant& variant,
+                      const Switches& switches) {
+  const auto program = [&](std::size_t index) {
+    return describe_program(contents.programs[index].module, contents.plans[index], switches);
+  };
+  Json report = {{"target", variant.target.name},
+                 {"code_bytes", variant.image.bytes.size()},
+                 {"weight_bytes", variant.weights.size()}};
+  report.update(program(0));
+  for (std::size_t index = 1; index < contents.programs.size(); ++index) {
+    report["programs"][contents.programs[index].name] = program(index);
+  }
+  if (contents.training) report["training"] = describe_training(contents, *contents.training);
+  return report;
+}
+
 }  // namespace
 
-std::string make_report(const Module& module, const MemoryPlan& plan,
-                        std::span<const codegen::Variant> variants, const Switches& switches) {
-  Json report = describe_variant(module, plan, variants.front(), switches);
+std::string make_report(const Contents& contents, const Switches& switches) {
+  Json report = describe_variant(contents, contents.variants.front(), switches);
   report["other_variants"] = Json::array();
-  for (const codegen::Variant& variant : variants.subspan(1)) {
-    report["other_variants"].push_back(describe_variant(module, plan, variant, switches));
+  for (const codegen::Variant& variant : std::span(contents.variants).subspan(1)) {
+    report["other_variants"].push_back(describe_variant(contents, variant, switches));
   }
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

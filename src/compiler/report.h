@@ -1,14 +1,12 @@
 #pragma once
 
-#include <span>
 #include <string>
 
-#include "codegen/generate.h"
+#include "compiler/contents.h"
 
 namespace ingot::compiler {
 
 /// The compile report, as JSON. Kernels are numbered in the order of for_each_node.
-std::string make_report(const graph::Module& module, const graph::MemoryPlan& plan,
-                        std::span<const codegen::Variant> variants, const Switches& switches);
+std::string make_report(const Contents& contents, const Switches& switches);
 
 }  // namespace ingot::compiler

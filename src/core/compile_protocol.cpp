@@ -1,9 +1,16 @@
 #include "core/compile_protocol.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 namespace ingot {
+
+// The learning rate is no part of an executable.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SGD, momentum, weight_decay)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adam, beta1, beta2, eps, weight_decay)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AdamW, beta1, beta2, eps, weight_decay)
+
 namespace {
 
 using Json = nlohmann::json;
@@ -44,9 +51,63 @@ CompileOptions options_from_json(const Json& json) {
   return options;
 }
 
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+void read(const Json& json, std::optional<T>& value) {
+  if (!json.is_null()) value = json.get<T>();
+}
+
+Json training_to_json(const TrainingOptions& options) {
+  return {{"loss", options.loss},
+          {"optimizer", options.optimizer.index()},
+          {"settings", std::visit([](const auto& each) { return Json(each); }, options.optimizer)},
+          {"max_grad_norm", or_null(options.max_grad_norm)},
+          {"accumulation_factor", options.accumulation_factor},
+          {"accumulation_reduction", options.accumulation_reduction},
+          {"pipelining", options.pipelining},
+          {"stages", or_null(options.stages)},
+          {"recompute", options.recompute},
+          {"trainable", or_null(options.trainable)}};
+}
+
+TrainingOptions training_from_json(const Json& json) {
+  constexpr std::array<Optimizer, std::variant_size_v<Optimizer>> kOptimizers = {SGD{}, Adam{},
+                                                                                 AdamW{}};
+  TrainingOptions options{.optimizer = kOptimizers.at(json.at("optimizer"))};
+  std::visit([&](auto& each) { json.at("settings").get_to(each); }, options.optimizer);
+  json.at("loss").get_to(options.loss);
+  read(json.at("max_grad_norm"), options.max_grad_norm);
+  json.at("accumulation_factor").get_to(options.accumulation_factor);
+  json.at("accumulation_reduction").get_to(options.accumulation_reduction);
+  json.at("pipelining").get_to(options.pipelining);
+  read(json.at("stages"), options.stages);
+  json.at("recompute").get_to(options.recompute);
+  read(json.at("trainable"), options.trainable);
+  return options;
+}
+
+Json request_to_json(const std::optional<TrainingRequest>& request) {
+  if (!request) return {};
+  return {{"options", training_to_json(request->options)},
+          {"graph_digest", request->graph_digest},
+          {"weight_digests", request->weight_digests}};
+}
+
+std::optional<TrainingRequest> request_from_json(const Json& json) {
+  if (json.is_null()) return {};
+  TrainingRequest request{training_from_json(json.at("options")), json.at("graph_digest")};
+  json.at("weight_digests").get_to(request.weight_digests);
+  return request;
+}
+
 }  // namespace
 
 std::string encode(const CompileOptions& options) { return pack(options_to_json(options)); }
+std::string encode(const TrainingOptions& options) { return pack(training_to_json(options)); }
 
 std::string encode(const CompileRequest& request) {
   return pack({{"model", request.model.string()},
@@ -56,7 +117,8 @@ std::string encode(const CompileRequest& request) {
                {"source_digest", request.source_digest},
                {"options", options_to_json(request.options)},
                {"anchors", request.anchors},
-               {"session_record", request.session_record}});
+               {"session_record", request.session_record},
+               {"training", request_to_json(request.training)}});
 }
 
 CompileRequest decode_request(std::string_view bytes) {
@@ -68,7 +130,8 @@ CompileRequest decode_request(std::string_view bytes) {
           .source_digest = json.at("source_digest").get<std::string>(),
           .options = options_from_json(json.at("options")),
           .anchors = json.at("anchors").get<std::vector<std::string>>(),
-          .session_record = json.at("session_record").get<std::string>()};
+          .session_record = json.at("session_record").get<std::string>(),
+          .training = request_from_json(json.at("training"))};
 }
 
 std::string encode(const CompileEvent& event) {

@@ -29,8 +29,8 @@ set_target_properties(ingot_onnx_proto ingot_onnx_reader PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 ingot_library(onnx USES graph SOURCES
-  anchors.cpp expander.cpp expr.cpp import.cpp inputs.cpp narrow.cpp node.cpp plan.cpp registry.cpp
-  schedule.cpp strings.cpp
+  anchors.cpp expander.cpp import.cpp inputs.cpp narrow.cpp node.cpp plan.cpp registry.cpp
+  schedule.cpp strings.cpp trainable_model.cpp
   flow/branch.cpp flow/form.cpp flow/loop.cpp flow/region.cpp flow/sequence.cpp flow/steps.cpp
   ops/activation.cpp ops/alike.cpp ops/attention.cpp ops/control_flow.cpp ops/conversion.cpp
   ops/convolution.cpp ops/creation.cpp ops/determinant.cpp ops/dot_product_attention.cpp
@@ -59,5 +59,12 @@ add_library(ingot_onnx_builder OBJECT
   builder/attributes.cpp builder/builder.cpp builder/draft.cpp builder/draft_nodes.cpp
   builder/losses.cpp builder/signature.cpp builder/typing.cpp "${generated}/onnx_signatures.inc")
 target_link_libraries(ingot_onnx_builder PUBLIC ingot_onnx ingot_onnx_proto)
+
+# What a training session's save_model writes, for libingot.
+add_library(ingot_onnx_serving STATIC
+  serving/edits.cpp serving/outputs.cpp serving/serving_model.cpp)
+target_link_libraries(ingot_onnx_serving PRIVATE ingot_onnx ingot_onnx_proto)
+set_target_properties(ingot_onnx_serving PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 ingot_test(builder SOURCES builder_test.cpp LINK ingot)

@@ -36,18 +36,31 @@ std::vector<std::string_view> nearest(std::string_view wanted, const Names& name
   return best;
 }
 
+void check_among(const Names& names, std::string_view place, std::string_view kind,
+                 const std::string& name) {
+  if (names.contains(name)) return;
+  fail(Code::kInvalidArgument, "{}: the model's main graph has no {} '{}'. {}", place, kind, name,
+       names.empty()
+           ? "It has none"
+           : fmt::format("The nearest names are '{}'", fmt::join(nearest(name, names), "', '")));
+}
+
 }  // namespace
+
+void check_tensor(const GraphDef& graph, std::string_view place, const std::string& name) {
+  check_among(tensors_of(graph), place, "tensor", name);
+}
+
+void check_name(const std::vector<std::string>& names, std::string_view place,
+                std::string_view kind, const std::string& name) {
+  check_among({names.begin(), names.end()}, place, kind, name);
+}
 
 void set_anchors(GraphDef& graph, const std::vector<std::string>& anchors) {
   const Names names = tensors_of(graph);
   Names seen;
   for (const std::string& anchor : anchors) {
-    if (!names.contains(anchor)) {
-      fail(Code::kInvalidArgument, "anchors: the model's main graph has no tensor '{}'. {}", anchor,
-           names.empty() ? "It is empty"
-                         : fmt::format("The nearest names are '{}'",
-                                       fmt::join(nearest(anchor, names), "', '")));
-    }
+    check_among(names, "anchors", "tensor", anchor);
     if (!seen.insert(anchor).second) {
       fail(Code::kInvalidArgument, "anchors: '{}' is given twice", anchor);
     }

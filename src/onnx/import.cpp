@@ -42,11 +42,21 @@ graph::Module import_model(const std::filesystem::path& model, const std::filesy
   ModelDef definition = read_model(model, origin);
   if (!anchors.empty()) set_anchors(definition.graph, anchors);
   check_outputs(definition.graph);
+  return import_definition(definition, options);
+}
+
+graph::Module import_definition(
+    const ModelDef& definition, const CompileOptions& options,
+    const std::vector<std::pair<std::string, graph::Type>>& parameters) {
   const Plan plan = plan_import(definition);
 
   graph::Module module;
   graph::Builder builder(module.symbols, module.main);
   Bindings inputs = bind_inputs(definition.graph, options, module, builder);
+  for (const auto& [name, type] : parameters) {
+    inputs[name] = module.main.add_parameter(type);
+    module.input_names.push_back(name);
+  }
   const Data outputs = expand_graph(definition.graph, plan, std::move(inputs), builder);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     add_output(module, definition.graph.outputs[i], outputs[i]);

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "ingot/compile_options.h"
+#include "onnx/model.h"
 
 namespace ingot::onnx {
 
@@ -16,5 +17,11 @@ namespace ingot::onnx {
 graph::Module import_model(const std::filesystem::path& model, const std::filesystem::path& origin,
                            const CompileOptions& options,
                            const std::vector<std::string>& anchors = {});
+
+/// The same for a model that has been read. `parameters` follow its inputs, and take the place of
+/// the initializers of their names.
+graph::Module import_definition(
+    const ModelDef& definition, const CompileOptions& options,
+    const std::vector<std::pair<std::string, graph::Type>>& parameters = {});
 
 }  // namespace ingot::onnx

@@ -52,7 +52,13 @@ struct NodeDef {
   std::vector<std::string> inputs;  ///< An empty name is an absent operand, as in `outputs`.
   std::vector<std::string> outputs;
   Attributes attributes;
+  std::optional<std::int64_t> stage;  ///< Of a pipeline; in the metadata, under kStageKey.
 };
+
+inline constexpr const char* kStageKey = "ingot.stage";
+/// An attribute that the importer gives each Dropout of a model that trains: 1 in a training step,
+/// and 0 in an evaluation.
+inline constexpr const char* kDropoutTrains = "ingot.trains";
 
 struct InputDef {
   std::string name;

@@ -1,6 +1,7 @@
 #include "onnx/reader.h"
 
 #include <array>
+#include <charconv>
 #include <fstream>
 #include <utility>
 
@@ -139,6 +140,14 @@ class Converter {
     return result;
   }
 
+  std::int64_t stage(std::string_view text) {
+    std::int64_t number = -1;
+    if (std::from_chars(text.begin(), text.end(), number).ptr != text.end() || number < 0) {
+      fail_damaged("a node's stage is not a whole number");
+    }
+    return number;
+  }
+
   std::vector<NodeDef> nodes(RepeatedPtrField<proto::NodeProto>& messages) {
     std::vector<NodeDef> result;
     for (auto& message : messages) {
@@ -151,6 +160,9 @@ class Converter {
       node.inputs = names(message.input());
       node.outputs = names(message.output());
       node.attributes = attributes(*message.mutable_attribute());
+      for (const auto& entry : message.metadata_props()) {
+        if (entry.key() == kStageKey) node.stage = stage(entry.value());
+      }
     }
     return result;
   }

@@ -9,7 +9,6 @@
 namespace ingot::onnx {
 namespace {
 
-constexpr const char* kStageKey = "ingot.stage";
 /// Keeps a mistyped count from exhausting the memory.
 constexpr std::int64_t kMostOutputs = 1 << 20;
 

@@ -41,15 +41,22 @@ Outputs dropout(Node& node) {
   const Values untouched = {
       x.value(),
       node.scalar(node.opset() < 10 ? x.dtype() : DType::kBool, 1).broadcast(x.shape()).value()};
-  if (node.opset() < 12) {
-    node.ignore("ratio");  // These versions never train.
-    return untouched;
-  }
+  const auto* trains = node.find<std::int64_t>(kDropoutTrains);
   Seed seed;
-  if (const auto* given = node.find<std::int64_t>("seed"))
-    seed = static_cast<std::uint32_t>(*given);
-  const Expr ratio = node.optional_input(1).value_or(node.scalar(DType::kFloat32, 0.5));
-  const std::optional<Expr> training = node.optional_input(2);
+  Expr ratio = node.scalar(DType::kFloat32, 0.5);
+  std::optional<Expr> training;
+  if (node.opset() < 12) {
+    ratio = ratio.like(node.real("ratio", 0.5F));
+  } else {
+    if (const auto* given = node.find<std::int64_t>("seed")) {
+      seed = static_cast<std::uint32_t>(*given);
+    }
+    ratio = node.optional_input(1).value_or(ratio);
+    training = node.optional_input(2);
+  }
+  if (trains != nullptr && (*trains == 0 || !training)) {
+    training = node.scalar(DType::kBool, *trains == 0 ? 0 : 1);
+  }
   if (!training || graph::known_splat(ratio.value()) == 0.0) return untouched;
 
   const auto train = [&](graph::Builder& inner) {
@@ -58,7 +65,7 @@ Outputs dropout(Node& node) {
     const Expr kept = draw(inner, seed, x.shape()) >= rate;
     const Expr wide = Expr(inner, node.float_input(0).value()).widened();
     const Expr y = wide * kept.cast(wide.dtype()) * (1 / (1 - rate)).cast(wide.dtype());
-    return values_of({y.cast(x.dtype()), kept});
+    return values_of({y.cast(x.dtype()), kept.cast(untouched[1]->dtype)});
   };
   return node.builder().branch(training->value(), train,
                                [&](graph::Builder&) { return Values(untouched); });

@@ -1,11 +1,11 @@
-#include "onnx/expr.h"
+#include "graph/notation.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/fail.h"
 
-namespace ingot::onnx {
+namespace ingot::graph::notation {
 namespace {
 
 Expr expr_among(const Operand& a, const Operand& b) {
@@ -132,14 +132,14 @@ Expr Expr::mean(const Axes& axes) const {
 
 Expr select(Expr condition, const Operand& if_true, const Operand& if_false) {
   const Expr model = expr_among(if_true, if_false);
-  graph::Builder& builder = condition.builder();
+  Builder& builder = condition.builder();
   return {builder, builder.apply(Fn::kSelect, {condition.value(), model.like(if_true).value(),
                                                model.like(if_false).value()})};
 }
 
 Expr concat(const std::vector<Expr>& parts, int axis) {
   if (parts.size() == 1) return parts.front();
-  graph::Builder& builder = parts.front().builder();
+  Builder& builder = parts.front().builder();
   return {builder, builder.concat(values_of(parts), axis)};
 }
 
@@ -151,10 +151,10 @@ Axes axis_range(int first, int end) {
   return axes;
 }
 
-std::vector<graph::Value*> values_of(const std::vector<Expr>& exprs) {
-  std::vector<graph::Value*> values(exprs.size());
+std::vector<Value*> values_of(const std::vector<Expr>& exprs) {
+  std::vector<Value*> values(exprs.size());
   std::ranges::transform(exprs, values.begin(), &Expr::value);
   return values;
 }
 
-}  // namespace ingot::onnx
+}  // namespace ingot::graph::notation
