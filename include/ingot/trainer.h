@@ -22,10 +22,14 @@ int32_t ingot_state_kind_of(const ingot_executable* executable, size_t index);
 /* The state of one run of training. Use it from one thread at a time. */
 typedef struct ingot_trainer ingot_trainer;
 
+/* These grow as ingot_open_options do. */
 typedef struct ingot_trainer_options {
   size_t size;
-  double learning_rate;
+  double learning_rate; /* finite and not negative */
   uint64_t seed;
+  /* Nonzero runs a pipeline's stages one after another on the caller's thread, with the same
+   * results, so that a profiler sees every kernel. */
+  int64_t stages_in_turn;
 } ingot_trainer_options;
 
 /* Starts from the weights in the file. The executable must outlive the trainer. */
@@ -34,10 +38,17 @@ ingot_status ingot_trainer_create(const ingot_executable* executable,
 /* Destroying null does nothing. */
 void ingot_trainer_destroy(ingot_trainer* trainer);
 
+#define INGOT_WAITING_FOR_STAGE (-2)
+
 /* One update. `inputs` and `outputs` hold those of each micro-batch in turn, so their counts are
  * the executable's times the accumulation factor, and `allocate_output` is given such an index.
- * The options' callbacks run on the caller's thread only. After a failure, such as a gradient that
- * is not finite, the trainer is as it was before. */
+ * After a failure, such as a gradient that is not finite, the trainer is as it was before.
+ *
+ * The options' callbacks run on the caller's thread only. A profiler sees INGOT_WHOLE_CALL once
+ * around the step, and the kernels that this thread runs, numbered on from one program to the next
+ * in the file's order. While stages overlap, that leaves out those of every stage but the first.
+ * The profiler then also gets INGOT_WAITING_FOR_STAGE, with `finished` 0 and no mark to end it,
+ * at least every 20 ms of a wait, which lets it cancel the step. */
 ingot_status ingot_trainer_step(ingot_trainer* trainer, const ingot_input* inputs,
                                 size_t input_count, ingot_output* outputs, size_t output_count,
                                 const ingot_run_options* options);
@@ -56,6 +67,7 @@ ingot_status ingot_trainer_set_learning_rate(ingot_trainer* trainer, double lear
 void* ingot_trainer_state(ingot_trainer* trainer, size_t index);
 
 /* A checkpoint holds the state, the number of updates, the learning rate and the random state.
+ * <ingot/checkpoint.h> gives its layout.
  * Saving writes, syncs and renames. Loading refuses another model's, and then changes nothing. */
 ingot_status ingot_trainer_save(const ingot_trainer* trainer, const char* path);
 ingot_status ingot_trainer_load(ingot_trainer* trainer, const char* path);

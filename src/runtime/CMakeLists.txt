@@ -10,9 +10,11 @@ add_link_options(LINKER:--gc-sections LINKER:--no-undefined)
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 
 ingot_library(runtime SOURCES
-  atomic_write.cpp call.cpp checksum.cpp container.cpp cpu.cpp cpu_budget.cpp dtype.cpp
+  atomic_write.cpp buffer.cpp call.cpp checksum.cpp container.cpp cpu.cpp cpu_budget.cpp dtype.cpp
   executable.cpp fiber.cpp guard_pages.cpp host_math.cpp lockstep.cpp pool.cpp
-  status.cpp workspace.cpp
+  status.cpp threads.cpp workspace.cpp
+  training/checkpoint.cpp training/gradients.cpp training/pipeline.cpp training/plan.cpp
+  training/state.cpp training/step.cpp training/trainer.cpp
   tool/npy.cpp tool/tensor_files.cpp tool/unicode.cpp tool/values.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(ingot_runtime PUBLIC m Threads::Threads)
@@ -26,8 +28,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
 endif()
 
-# libingot_runtime.so: <ingot/runtime.h> and nothing else. It is never unloaded, as the pool's
-# threads run its code.
+# libingot_runtime.so: <ingot/runtime.h>, <ingot/trainer.h> and nothing else. It is never unloaded,
+# as the pool's threads run its code.
 add_library(ingot_runtime_shared SHARED $<TARGET_OBJECTS:ingot_runtime>)
 target_include_directories(ingot_runtime_shared INTERFACE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(ingot_runtime_shared PRIVATE m Threads::Threads)
@@ -36,7 +38,7 @@ target_link_options(ingot_runtime_shared PRIVATE LINKER:-z,nodelete
 set_target_properties(ingot_runtime_shared PROPERTIES OUTPUT_NAME ingot_runtime LINKER_LANGUAGE C)
 ingot_package(ingot_runtime_shared)
 
-add_executable(ingot-run tool/main.cpp)
+add_executable(ingot-run tool/main.cpp tool/train.cpp)
 target_compile_definitions(ingot-run PRIVATE INGOT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ingot-run PRIVATE ingot_runtime)
 set_target_properties(ingot-run PROPERTIES LINKER_LANGUAGE C)

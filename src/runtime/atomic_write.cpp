@@ -19,7 +19,7 @@
 namespace ingot::runtime {
 namespace {
 
-using Parts = std::initializer_list<std::span<const std::byte>>;
+using Parts = std::span<const std::span<const std::byte>>;
 
 bool write_and_sync(int descriptor, Parts parts) {
   for (std::span<const std::byte> part : parts) {

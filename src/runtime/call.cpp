@@ -1,4 +1,6 @@
 // ingot_run: checks the caller's tensors, and serves the program as <ingot/abi.h> describes.
+#include "runtime/call.h"
+
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,21 +12,15 @@
 #include <ctime>
 
 #include "runtime/dtype.h"
-#include "runtime/executable.h"
 #include "runtime/host_math.h"
 #include "runtime/lockstep.h"
 #include "runtime/options.h"
 #include "runtime/pool.h"
-#include "runtime/workspace.h"
 
 namespace ingot::runtime {
 namespace {
 
 constexpr std::int32_t kNeverCancelled = 0;
-
-bool is_aligned(const void* data, std::int32_t dtype) {
-  return (reinterpret_cast<std::uintptr_t>(data) & (ingot_dtype_size(dtype) - 1)) == 0;
-}
 
 [[gnu::cold]] ingot_status wrong_count(const char* what, std::span<const ingot_tensor_spec> specs,
                                        std::size_t count) {
@@ -47,41 +43,6 @@ bool is_aligned(const void* data, std::int32_t dtype) {
   got.append("shape ").append_shape(input.rank, input.dims);
   return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected %s, got %s", spec.name,
                     expected.c_str(), got.c_str());
-}
-
-ingot_status check_input(const ingot_tensor_spec& spec, const ingot_input& input) {
-  if (input.dtype != spec.dtype) {
-    const char* got = ingot_dtype_name(input.dtype);
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected dtype %s, got %s", spec.name,
-                      ingot_dtype_name(spec.dtype), got == nullptr ? "an unknown one" : got);
-  }
-  if ((input.dims == nullptr && input.rank > 0) || (input.data == nullptr && input.byte_size > 0)) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': `data` or `dims` is null", spec.name);
-  }
-  if (input.rank != spec.rank) return wrong_shape(spec, input);
-  for (std::int32_t axis = 0; axis < spec.rank; ++axis) {
-    if (input.dims[axis] < 0 || (spec.dims[axis] >= 0 && input.dims[axis] != spec.dims[axis])) {
-      return wrong_shape(spec, input);
-    }
-  }
-  const auto bytes = tensor_bytes(input.dtype, input.rank, input.dims);
-  if (!bytes) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': the shape %s is too large", spec.name,
-                      Text().append_shape(input.rank, input.dims).c_str());
-  }
-  if (*bytes != input.byte_size) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
-                      "input '%s': expected %zu bytes for shape %s, got %zu", spec.name, *bytes,
-                      Text().append_shape(input.rank, input.dims).c_str(), input.byte_size);
-  }
-  if (input.byte_size > 0 && !is_aligned(input.data, input.dtype)) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': its data is not aligned to %zu bytes",
-                      spec.name, ingot_dtype_size(input.dtype));
-  }
-  if (input.device != 0) {
-    return INGOT_FAIL(INGOT_UNSUPPORTED, "input '%s': `device` must be 0, the CPU", spec.name);
-  }
-  return INGOT_OK;
 }
 
 ingot_status check_output(const ingot_tensor_spec& spec, const ingot_output& output) {
@@ -109,11 +70,11 @@ void draw_seed(std::uint32_t* seed) {
 /// The call record, and behind it what the services need.
 class Call : public ingot_abi_call {
  public:
-  Call(const ingot_executable& executable, const ingot_run_options& options, int threads,
-       Workspace& workspace, ingot_output* outputs)
+  Call(const Callee& callee, const ingot_run_options& options, int threads, Workspace& workspace,
+       ingot_output* outputs)
       : ingot_abi_call{
             .size = sizeof(ingot_abi_call),
-            .weights = executable.weights,
+            .weights = callee.weights,
             .cancel = options.cancel != nullptr ? options.cancel : &kNeverCancelled,
             .workers = threads,
             .status = INGOT_OK,
@@ -138,7 +99,7 @@ class Call : public ingot_abi_call {
             .profile = options.profiler != nullptr ? mark : nullptr,
             .math = apply_math,
             .fresh_seed = draw_seed},
-        executable_(executable),
+        callee_(callee),
         options_(options),
         workspace_(workspace),
         outputs_(outputs),
@@ -147,24 +108,20 @@ class Call : public ingot_abi_call {
     if (coroutine_ != nullptr) keep_in_step();
   }
 
-  ingot_status run(std::span<const ingot_input> given) {
-    const std::size_t output_count = executable_.outputs.size();
-    ingot_abi_tensor* records = workspace_.input_records(given.size());
+  ingot_status run(const ingot_abi_tensor* records) {
+    const std::size_t output_count = callee_.outputs.size();
     output_states_ = workspace_.output_flags(output_count);
-    if (records == nullptr || output_states_ == nullptr) return out_of_memory();
-    std::ranges::transform(given, records, [](const ingot_input& input) {
-      return ingot_abi_tensor{.data = input.data, .dims = input.dims};
-    });
+    if (output_states_ == nullptr) return out_of_memory();
     inputs = records;
     std::fill_n(output_states_, output_count, kPending);
 
     if (profile != nullptr) profile(this, INGOT_WHOLE_CALL, 0);
-    executable_.program(this);
+    callee_.entry(this);
     if (profile != nullptr) profile(this, INGOT_WHOLE_CALL, 1);
 
     for (std::size_t i = 0; i < output_count; ++i) {
       if (output_states_[i] == kPending && claim_failure(INGOT_INTERNAL)) {
-        message_.append("output '%s' was not computed", executable_.outputs[i].name);
+        message_.append("output '%s' was not computed", callee_.outputs[i].name);
       }
     }
     if (status == INGOT_OK) return INGOT_OK;
@@ -233,7 +190,7 @@ class Call : public ingot_abi_call {
   }
 
   void* place_output(std::size_t index, const std::int64_t* dims) {
-    const ingot_tensor_spec& spec = executable_.outputs[index];
+    const ingot_tensor_spec& spec = callee_.outputs[index];
     ingot_output& output = outputs_[index];
     output.dtype = spec.dtype;
     output.rank = spec.rank;
@@ -267,14 +224,14 @@ class Call : public ingot_abi_call {
 
   [[gnu::cold]] void* refuse_output(std::size_t index, ingot_status failure, const char* why) {
     if (claim_failure(failure)) {
-      message_.append("output '%s' of shape ", executable_.outputs[index].name)
+      message_.append("output '%s' of shape ", callee_.outputs[index].name)
           .append_shape(outputs_[index].rank, outputs_[index].dims)
           .append(": %s", why);
     }
     return nullptr;
   }
 
-  const ingot_executable& executable_;
+  const Callee& callee_;
   const ingot_run_options& options_;
   Workspace& workspace_;
   ingot_output* outputs_;
@@ -284,16 +241,45 @@ class Call : public ingot_abi_call {
   Text message_;
 };
 
-ingot_status run(const ingot_executable& executable, std::span<const ingot_input> inputs,
-                 std::span<ingot_output> outputs, const ingot_run_options* given_options) {
-  if (executable.program == nullptr) {
-    return INGOT_FAIL(INGOT_UNSUPPORTED, "%s", executable.refusal.data());
+}  // namespace
+
+ingot_status check_input(const ingot_tensor_spec& spec, const ingot_input& input) {
+  if (input.dtype != spec.dtype) {
+    const char* got = ingot_dtype_name(input.dtype);
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': expected dtype %s, got %s", spec.name,
+                      ingot_dtype_name(spec.dtype), got == nullptr ? "an unknown one" : got);
   }
-  ingot_run_options options{};
-  INGOT_TRY(read_options(given_options, options));
-  if (options.profiler != nullptr && options.profiler->mark == nullptr) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "options: the profiler's `mark` is null");
+  if ((input.dims == nullptr && input.rank > 0) || (input.data == nullptr && input.byte_size > 0)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': `data` or `dims` is null", spec.name);
   }
+  if (input.rank != spec.rank) return wrong_shape(spec, input);
+  for (std::int32_t axis = 0; axis < spec.rank; ++axis) {
+    if (input.dims[axis] < 0 || (spec.dims[axis] >= 0 && input.dims[axis] != spec.dims[axis])) {
+      return wrong_shape(spec, input);
+    }
+  }
+  const auto bytes = tensor_bytes(input.dtype, input.rank, input.dims);
+  if (!bytes) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': the shape %s is too large", spec.name,
+                      Text().append_shape(input.rank, input.dims).c_str());
+  }
+  if (*bytes != input.byte_size) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
+                      "input '%s': expected %zu bytes for shape %s, got %zu", spec.name, *bytes,
+                      Text().append_shape(input.rank, input.dims).c_str(), input.byte_size);
+  }
+  if (input.byte_size > 0 && !is_aligned(input.data, input.dtype)) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "input '%s': its data is not aligned to %zu bytes",
+                      spec.name, ingot_dtype_size(input.dtype));
+  }
+  if (input.device != 0) {
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "input '%s': `device` must be 0, the CPU", spec.name);
+  }
+  return INGOT_OK;
+}
+
+ingot_status check_tensors(const ingot_executable& executable, std::span<const ingot_input> inputs,
+                           std::span<const ingot_output> outputs) {
   if (inputs.size() != executable.inputs.size()) {
     return wrong_count("input", executable.inputs, inputs.size());
   }
@@ -306,25 +292,59 @@ ingot_status run(const ingot_executable& executable, std::span<const ingot_input
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     INGOT_TRY(check_output(executable.outputs[i], outputs[i]));
   }
-  if (options.cancel != nullptr && __atomic_load_n(options.cancel, __ATOMIC_RELAXED) != 0) {
-    return INGOT_FAIL(INGOT_CANCELLED, "the call was cancelled");
-  }
+  return INGOT_OK;
+}
 
-  std::int32_t threads = 0;
+ingot_status prepare_call(const ingot_executable& executable, const ingot_run_options* given,
+                          ingot_run_options& options, std::int32_t& threads) {
+  if (executable.program == nullptr) {
+    return INGOT_FAIL(INGOT_UNSUPPORTED, "%s", executable.refusal.data());
+  }
+  INGOT_TRY(read_options(given, options));
+  if (options.profiler != nullptr && options.profiler->mark == nullptr) {
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "options: the profiler's `mark` is null");
+  }
   INGOT_TRY(ingot_thread_count(&threads));
   if (executable.threads > 0) threads = std::min(threads, executable.threads);
   if (options.threads > 0 && options.threads < threads) {
     threads = static_cast<std::int32_t>(options.threads);
   }
+  return INGOT_OK;
+}
+
+ingot_status call(const Callee& callee, const ingot_abi_tensor* inputs, ingot_output* outputs,
+                  const ingot_run_options& options, int threads, Workspace& workspace) {
+  return Call(callee, options, threads, workspace, outputs).run(inputs);
+}
+
+ingot_status run_main(const ingot_executable& executable, const TrainingState* state,
+                      std::span<const ingot_input> inputs, std::span<ingot_output> outputs,
+                      const ingot_run_options* given_options) {
+  ingot_run_options options{};
+  std::int32_t threads = 0;
+  INGOT_TRY(prepare_call(executable, given_options, options, threads));
+  INGOT_TRY(check_tensors(executable, inputs, outputs));
+  INGOT_TRY(check_cancel(options));
+
   Workspace* workspace = Workspace::take();
   if (workspace == nullptr) return out_of_memory();
+  const TrainingPlan& training = executable.training;
+  ingot_abi_tensor* records =
+      workspace->input_records(training.trains() ? training.main().inputs.size() : inputs.size());
+  if (records != nullptr) {
+    std::ranges::transform(inputs, records, [](const ingot_input& input) {
+      return ingot_abi_tensor{.data = input.data, .dims = input.dims};
+    });
+    if (training.trains()) bind_state_to_main(training, state, records);
+  }
+  const Callee main = {executable.program, executable.weights, executable.outputs};
   const ingot_status status =
-      Call(executable, options, threads, *workspace, outputs.data()).run(inputs);
+      records == nullptr ? out_of_memory()
+                         : call(main, records, outputs.data(), options, threads, *workspace);
   workspace->give_back();
   return status;
 }
 
-}  // namespace
 }  // namespace ingot::runtime
 
 ingot_status ingot_run(const ingot_executable* executable, const ingot_input* inputs,
@@ -335,7 +355,8 @@ ingot_status ingot_run(const ingot_executable* executable, const ingot_input* in
     return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
                       "ingot_run: `executable`, `inputs` or `outputs` is null");
   }
-  return ingot::runtime::run(*executable, {inputs, input_count}, {outputs, output_count}, options);
+  return ingot::runtime::run_main(*executable, nullptr, {inputs, input_count},
+                                  {outputs, output_count}, options);
 }
 
 void ingot_free(void* data) { std::free(data); }

@@ -40,9 +40,13 @@ bool begins_like_an_executable(std::span<const std::byte> bytes) {
   return agrees(0, "\177ELF") && agrees(INGOT_HEAD_MAGIC_OFFSET, INGOT_HEAD_MAGIC);
 }
 
+bool holds_weights(std::uint32_t kind) {
+  return kind == INGOT_SECTION_WEIGHTS || kind == INGOT_SECTION_STATE;
+}
+
 const char* describe_mismatch(std::uint32_t kind) {
   if (kind == INGOT_SECTION_CODE) return "the checksum of its code does not match";
-  if (kind == INGOT_SECTION_WEIGHTS) return "the checksum of its weights does not match";
+  if (holds_weights(kind)) return "the checksum of its weights does not match";
   return "the checksum of its description does not match";
 }
 
@@ -109,7 +113,7 @@ ingot_status Container::read_table(const char* name) {
 
   std::uint64_t end = 0;
   for (const ingot_file_section& entry : table_) {
-    const bool paged = entry.kind == INGOT_SECTION_CODE || entry.kind == INGOT_SECTION_WEIGHTS;
+    const bool paged = entry.kind == INGOT_SECTION_CODE || holds_weights(entry.kind);
     if (table_[0].offset != 0 || entry.offset < end || entry.offset > footer.table_offset ||
         entry.size > footer.table_offset - entry.offset ||
         entry.offset % (paged ? INGOT_PAGE_SIZE : 8) != 0) {
@@ -123,7 +127,7 @@ ingot_status Container::read_table(const char* name) {
 ingot_status Container::verify_sections(const char* name, const ingot_open_options& options) const {
   for (std::size_t i = 0; i < table_.size(); ++i) {
     const ingot_file_section& entry = table_[i];
-    if (entry.kind == INGOT_SECTION_WEIGHTS && options.skip_verify != 0) continue;
+    if (holds_weights(entry.kind) && options.skip_verify != 0) continue;
     const std::byte* end =
         i + 1 < table_.size() ? bytes_.data() + table_[i + 1].offset : std::as_bytes(table_).data();
     const std::span<const std::byte> covered(bytes_.data() + entry.offset, end);

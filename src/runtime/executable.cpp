@@ -27,7 +27,8 @@ class Loader {
       : executable_(executable),
         file_(executable.file),
         name_(name),
-        strings_(file_.section<char>(INGOT_SECTION_STRINGS)) {}
+        strings_(file_.section<char>(INGOT_SECTION_STRINGS)),
+        tensors_(file_.section<ingot_file_tensor>(INGOT_SECTION_TENSORS)) {}
 
   ingot_status load(bool allow_foreign) {
     const auto model = file_.section<ingot_file_model>(INGOT_SECTION_MODEL);
@@ -42,6 +43,7 @@ class Loader {
       if (program.variant != variant || std::strcmp(string_at(program.name), "main") != 0) continue;
       INGOT_TRY(read_signature(program));
       INGOT_TRY(read_labels(program));
+      INGOT_TRY(read_training(variant));
       if (stray_string_) return malformed();
       return foreign ? INGOT_OK : map_code(program);
     }
@@ -105,12 +107,9 @@ class Loader {
     return INGOT_OK;
   }
 
-  ingot_status read_signature(const ingot_file_program& program) {
-    const auto tensors = file_.section<ingot_file_tensor>(INGOT_SECTION_TENSORS);
+  ingot_status read_dims() {
     const auto dims = file_.section<ingot_file_dim>(INGOT_SECTION_DIMS);
-    const std::uint64_t count = std::uint64_t{program.input_count} + program.output_count;
-    if (program.first_tensor + count > tensors.size()) return malformed();
-    if (!executable_.specs.reset(count) || !executable_.dims.reset(dims.size()) ||
+    if (!executable_.specs.reset(tensors_.size()) || !executable_.dims.reset(dims.size()) ||
         !executable_.dim_names.reset(dims.size())) {
       return out_of_memory();
     }
@@ -119,10 +118,16 @@ class Loader {
       executable_.dims[i] = dims[i].size;
       executable_.dim_names[i] = string_at(dims[i].name);
     }
-    for (std::size_t i = 0; i < count; ++i) {
-      const ingot_file_tensor& tensor = tensors[program.first_tensor + i];
+    return INGOT_OK;
+  }
+
+  /// Fills the executable's specs at these positions.
+  ingot_status read_tensors(std::uint32_t first, std::uint64_t count) {
+    if (first + count > tensors_.size()) return malformed();
+    for (std::size_t i = first; i < first + count; ++i) {
+      const ingot_file_tensor& tensor = tensors_[i];
       if (tensor.rank > INGOT_MAX_RANK ||
-          std::uint64_t{tensor.first_dim} + tensor.rank > dims.size()) {
+          std::uint64_t{tensor.first_dim} + tensor.rank > executable_.dims.size()) {
         return malformed();
       }
       const auto dtype = static_cast<std::int32_t>(tensor.dtype);
@@ -138,8 +143,22 @@ class Loader {
                               .dims = executable_.dims.data() + tensor.first_dim,
                               .dim_names = executable_.dim_names.data() + tensor.first_dim};
     }
-    executable_.inputs = {executable_.specs.data(), program.input_count};
-    executable_.outputs = {executable_.specs.data() + program.input_count, program.output_count};
+    return INGOT_OK;
+  }
+
+  ingot_status read_specs(const ingot_file_program& program,
+                          std::span<const ingot_tensor_spec>& inputs,
+                          std::span<const ingot_tensor_spec>& outputs) {
+    INGOT_TRY(read_tensors(program.first_tensor,
+                           std::uint64_t{program.input_count} + program.output_count));
+    inputs = {executable_.specs.data() + program.first_tensor, program.input_count};
+    outputs = {inputs.data() + program.input_count, program.output_count};
+    return INGOT_OK;
+  }
+
+  ingot_status read_signature(const ingot_file_program& program) {
+    INGOT_TRY(read_dims());
+    INGOT_TRY(read_specs(program, executable_.inputs, executable_.outputs));
     if ((program.flags & INGOT_PROGRAM_ROWS_INDEPENDENT) == 0) {
       executable_.batching_obstacle = string_at(program.batching_obstacle);
     }
@@ -184,18 +203,78 @@ class Loader {
     return INGOT_OK;
   }
 
+  ingot_status read_training(std::uint32_t variant) {
+    const auto header = file_.section<ingot_file_training>(INGOT_SECTION_TRAINING);
+    const auto bindings = file_.section<ingot_file_binding>(INGOT_SECTION_BINDINGS);
+    const auto state = file_.section<ingot_file_state_tensor>(INGOT_SECTION_STATE_TENSORS);
+    const auto values = file_.section<std::byte>(INGOT_SECTION_STATE);
+    const bool missing[] = {header.data() == nullptr, bindings.data() == nullptr,
+                            state.data() == nullptr, values.data() == nullptr};
+    if (std::ranges::count(missing, false) == 0) return INGOT_OK;
+    if (std::ranges::count(missing, true) > 0 || header.size() != 1 ||
+        bindings.size() != tensors_.size() || header[0].stash_count > tensors_.size()) {
+      return malformed();
+    }
+    TrainingPlan& plan = executable_.training;
+    plan.identity = string_at(header[0].identity);
+    plan.stage_count = header[0].stage_count;
+    plan.accumulation_factor = header[0].accumulation_factor;
+    if (!plan.state.reset(state.size()) || !plan.stashes.reset(header[0].stash_count)) {
+      return out_of_memory();
+    }
+    for (std::size_t i = 0; i < state.size(); ++i) {
+      INGOT_TRY(read_tensors(state[i].tensor, 1));
+      plan.state[i] = {.spec = &executable_.specs[state[i].tensor],
+                       .kind = state[i].kind,
+                       .file_offset = state[i].offset};
+    }
+    plan.first_values = values;
+    INGOT_TRY(read_training_programs(variant, bindings));
+    INGOT_TRY(plan.complete(name_));
+    executable_.inputs = executable_.inputs.first(plan.input_count);
+    return INGOT_OK;
+  }
+
+  ingot_status read_training_programs(std::uint32_t variant,
+                                      std::span<const ingot_file_binding> bindings) {
+    const auto records = file_.section<ingot_file_program>(INGOT_SECTION_PROGRAMS);
+    const auto code = file_.section<std::byte>(INGOT_SECTION_CODE, variant);
+    Array<TrainingProgram>& programs = executable_.training.programs;
+    if (!programs.reset(std::ranges::count(records, variant, &ingot_file_program::variant))) {
+      return out_of_memory();
+    }
+    TrainingProgram* next = programs.begin();
+    for (const ingot_file_program& record : records) {
+      if (record.variant != variant) continue;
+      TrainingProgram& program = *next++;
+      INGOT_TRY(read_specs(record, program.inputs, program.outputs));
+      if (record.entry >= code.size()) return malformed();
+      program.name = string_at(record.name);
+      program.entry = entry_of(record, code);
+      program.first_kernel = record.reserved;
+      program.reads = bindings.subspan(record.first_tensor, record.input_count);
+      program.writes =
+          bindings.subspan(record.first_tensor + record.input_count, record.output_count);
+    }
+    return INGOT_OK;
+  }
+
+  static ingot_abi_program entry_of(const ingot_file_program& program,
+                                    std::span<const std::byte> code) {
+    return reinterpret_cast<ingot_abi_program>(const_cast<std::byte*>(code.data()) + program.entry);
+  }
+
   ingot_status map_code(const ingot_file_program& program) {
     const auto code = file_.section<std::byte>(INGOT_SECTION_CODE, program.variant);
     executable_.weights = file_.section<std::byte>(INGOT_SECTION_WEIGHTS, program.variant).data();
     if (program.entry >= code.size() || executable_.weights == nullptr) return malformed();
-    auto* base = const_cast<std::byte*>(code.data());
-    if (mprotect(base, code.size(), PROT_READ | PROT_EXEC) != 0) {
+    if (mprotect(const_cast<std::byte*>(code.data()), code.size(), PROT_READ | PROT_EXEC) != 0) {
       return INGOT_FAIL(INGOT_UNAVAILABLE,
                         "cannot run the code in '%s': %s. Keep it on a file system that is not "
                         "mounted noexec.",
                         name_, std::strerror(errno));
     }
-    executable_.program = reinterpret_cast<ingot_abi_program>(base + program.entry);
+    executable_.program = entry_of(program, code);
     return INGOT_OK;
   }
 
@@ -203,6 +282,7 @@ class Loader {
   const Container& file_;
   const char* name_;
   std::span<const char> strings_;
+  std::span<const ingot_file_tensor> tensors_;
   bool stray_string_ = false;
 };
 

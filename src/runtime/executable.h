@@ -7,8 +7,9 @@
 #include "ingot/runtime.h"
 #include "runtime/array.h"
 #include "runtime/container.h"
+#include "runtime/training/plan.h"
 
-/// The main program of the chosen variant of a file. It never changes once open.
+/// The chosen variant of a file, as its main program presents it. It never changes once open.
 struct ingot_executable {
   ingot::runtime::Container file;
   ingot_abi_program program = nullptr;  ///< Null if no variant runs here; `refusal` says why.
@@ -24,8 +25,9 @@ struct ingot_executable {
   bool deterministic = true;
   /// One for each output, or none at all. Both arrays are null in that of an output without labels.
   ingot::runtime::Array<ingot_labels> labels;
+  ingot::runtime::TrainingPlan training;
 
-  // What `inputs`, `outputs` and `labels` point into.
+  // What the members above point into.
   ingot::runtime::Array<ingot_tensor_spec> specs;
   ingot::runtime::Array<std::int64_t> dims;
   ingot::runtime::Array<const char*> dim_names;

@@ -26,9 +26,11 @@ ingot_status read_options(const Options* given, Options& options) {
     }
     std::memcpy(&options, given, known);
   }
-  if (options.threads < 0) {
-    return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "threads: expected a positive number, got %ld",
-                      static_cast<long>(options.threads));
+  if constexpr (requires { options.threads; }) {
+    if (options.threads < 0) {
+      return INGOT_FAIL(INGOT_INVALID_ARGUMENT, "threads: expected a positive number, got %ld",
+                        static_cast<long>(options.threads));
+    }
   }
   return INGOT_OK;
 }

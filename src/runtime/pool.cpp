@@ -5,19 +5,17 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <cstdlib>
-#include <ctime>
 #include <new>
 
 #include "runtime/cpu_budget.h"
 #include "runtime/status.h"
+#include "runtime/threads.h"
 
 namespace ingot::runtime {
 namespace {
@@ -30,51 +28,6 @@ constexpr std::size_t kCacheLine = 64;
 /// Spans the gap between two kernels, and usually between two calls, but not an idle spell.
 constexpr std::int64_t kWorkerSpinNanoseconds = 300'000;
 constexpr std::int64_t kCallerSpinNanoseconds = 5'000'000;
-
-// Rounding and flush-to-zero belong to a thread, so a worker takes on its caller's.
-#ifdef __x86_64__
-void relax() { __builtin_ia32_pause(); }
-std::uintptr_t float_mode() { return __builtin_ia32_stmxcsr() & ~0x3FU; }  // Less the flags.
-void set_float_mode(std::uintptr_t mode) { __builtin_ia32_ldmxcsr(mode); }
-#elif defined(__arm__)
-void relax() { asm volatile("yield"); }
-std::uintptr_t float_mode() {
-  std::uintptr_t status = 0;
-  asm volatile("vmrs %0, fpscr" : "=r"(status));
-  return status & 0x07C00000U;  // Less the flags.
-}
-void set_float_mode(std::uintptr_t mode) { asm volatile("vmsr fpscr, %0" : : "r"(mode)); }
-#else
-void relax() { asm volatile("isb"); }
-std::uintptr_t float_mode() {
-  std::uintptr_t mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(std::uintptr_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#endif
-
-std::int64_t nanoseconds() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * std::int64_t{1'000'000'000} + time.tv_nsec;
-}
-
-/// False if `budget` nanoseconds pass first. Yields now and then, as the thread that is waited for
-/// may need this processor.
-template <typename Condition>
-bool spin_until(const Condition& condition, std::int64_t budget) {
-  for (std::int64_t deadline = 0;;) {
-    for (int i = 0; i < 512; ++i) {
-      if (condition()) return true;
-      relax();
-    }
-    const std::int64_t now = nanoseconds();
-    if (deadline == 0) deadline = now + budget;
-    if (now >= deadline) return false;
-    sched_yield();
-  }
-}
 
 struct alignas(8) Range {
   std::uint32_t begin;
@@ -171,24 +124,13 @@ class alignas(2 * kCacheLine) Worker {
 
   /// If the system refuses the thread, offers go untaken and callers do the work themselves.
   void start() {
-    // Signals are the application's business. A fault still reaches its handlers.
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     pthread_t thread{};
     const auto entry = [](void* worker) -> void* { static_cast<Worker*>(worker)->serve(); };
-    if (pthread_create(&thread, nullptr, entry, this) == 0) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (start_thread(thread, entry, this) == 0) pthread_detach(thread);
   }
 
   [[noreturn]] void serve() {
-    pthread_setname_np(pthread_self(), "ingot-pool");
-    // The caller that happened to start this thread may be pinned to one processor.
-    if (cpu_set_t mask; sched_getaffinity(getpid(), sizeof mask, &mask) == 0) {
-      sched_setaffinity(0, sizeof mask, &mask);
-    }
+    settle_thread("ingot-pool");
     while (true) {
       std::uintptr_t state = kIdle;
       const auto offered = [&] { return (state = mailbox_.load(memory_order_relaxed)) != kIdle; };

@@ -1,7 +1,5 @@
 #include "runtime/workspace.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -12,7 +10,6 @@
 namespace ingot::runtime {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 /// A call that needs more than this takes so long that mapping it afresh hardly shows.
 constexpr std::size_t kMostKept = std::size_t{256} << 20;
 /// How long memory is kept while calls use only a small part of it.
@@ -26,30 +23,7 @@ constinit Shelf shelves[kMaxThreads];
 /// A thread looks first where it left its last workspace, which may still be in its caches.
 constinit thread_local std::size_t home_shelf = 0;
 
-std::size_t round_up(std::size_t size, std::size_t multiple) {
-  return (size + multiple - 1) / multiple * multiple;
-}
-
-/// `bytes` is a multiple of the huge page size, and so is the address.
-std::byte* map_huge_pages(std::size_t bytes) {
-  void* mapping =
-      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapping) % kHugePage;
-  std::byte* start = static_cast<std::byte*>(mapping) + skipped;
-  if (skipped > 0) munmap(mapping, skipped);
-  munmap(start + bytes, kHugePage - skipped);
-  madvise(start, bytes, MADV_HUGEPAGE);
-  return start;
-}
-
 }  // namespace
-
-void* allocate_aligned(std::size_t bytes) {
-  void* memory = nullptr;
-  return posix_memalign(&memory, INGOT_ALIGNMENT, std::max<std::size_t>(bytes, 1)) == 0 ? memory
-                                                                                        : nullptr;
-}
 
 /// Lies just before the memory that `allocate` returns.
 struct alignas(INGOT_ALIGNMENT) Workspace::Block {
@@ -73,9 +47,13 @@ Workspace* Workspace::take() {
   return memory == nullptr ? nullptr : new (memory) Workspace;
 }
 
-void Workspace::give_back() {
+void Workspace::release_all() {
   if (guarded_.enabled()) guarded_.release_all();
   while (live_ != nullptr) release(live_ + 1);
+}
+
+void Workspace::give_back() {
+  release_all();
   if (holds_too_much()) free_memory();
   wanted_bytes_ = 0;
   const std::size_t home = home_shelf;
@@ -100,15 +78,7 @@ void Workspace::free_idle() {
 void* Workspace::arena(std::size_t bytes) {
   if (guarded_.enabled()) return guarded_.allocate(bytes);
   wanted_bytes_ += bytes;
-  if (arena_ != nullptr && bytes <= arena_capacity_) return arena_;
-  free_arena();
-  // With room to grow, or inputs that lengthen call by call would each need a new arena.
-  const std::size_t capacity =
-      bytes <= kHugePage / 2 ? std::bit_ceil(bytes) : round_up(bytes, kHugePage);
-  arena_ = capacity < kHugePage ? static_cast<std::byte*>(allocate_aligned(capacity))
-                                : map_huge_pages(capacity);
-  if (arena_ != nullptr) arena_capacity_ = capacity;
-  return arena_;
+  return arena_.reserve(bytes);
 }
 
 void* Workspace::allocate(std::size_t bytes) {
@@ -147,7 +117,7 @@ void Workspace::release(void* memory) {
 }
 
 bool Workspace::holds_too_much() {
-  const std::size_t held = arena_capacity_ + spare_bytes_;
+  const std::size_t held = arena_.capacity() + spare_bytes_;
   if (held <= kHugePage) return false;
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -155,18 +125,8 @@ bool Workspace::holds_too_much() {
   return held > kMostKept || now.tv_sec - last_well_used_ > kPatienceSeconds;
 }
 
-void Workspace::free_arena() {
-  if (arena_capacity_ < kHugePage) {
-    std::free(arena_);
-  } else {
-    munmap(arena_, arena_capacity_);
-  }
-  arena_ = nullptr;
-  arena_capacity_ = 0;
-}
-
 void Workspace::free_memory() {
-  free_arena();
+  arena_.clear();
   for (Block*& list : spare_) {
     while (list != nullptr) std::free(std::exchange(list, list->next));
   }

@@ -5,6 +5,7 @@
 
 #include "ingot/abi.h"
 #include "runtime/array.h"
+#include "runtime/buffer.h"
 #include "runtime/guard_pages.h"
 
 namespace ingot::runtime {
@@ -15,6 +16,8 @@ class Workspace {
  public:
   /// For one thread's use until give_back.
   static Workspace* take();
+  /// Ends a call, for one who keeps the workspace for the next.
+  void release_all();
   /// Releases every block, and returns to the system memory that is huge or long out of use.
   void give_back();
   /// Frees the workspaces that no call is using.
@@ -40,14 +43,12 @@ class Workspace {
   }
 
   [[nodiscard]] bool holds_too_much();
-  void free_arena();
   void free_memory();
   void destroy();
 
   /// If they are asked for, they supply all the memory, and none of it is kept.
   GuardedBlocks guarded_;
-  std::byte* arena_ = nullptr;
-  std::size_t arena_capacity_ = 0;
+  Buffer arena_;
   Block* live_ = nullptr;
   Block* spare_[kSizeClasses] = {};
   std::size_t spare_bytes_ = 0;
@@ -56,8 +57,5 @@ class Workspace {
   Array<ingot_abi_tensor> inputs_;
   Array<std::uint8_t> output_flags_;
 };
-
-/// At least `bytes`, at a multiple of INGOT_ALIGNMENT, for std::free. Null when memory runs out.
-void* allocate_aligned(std::size_t bytes);
 
 }  // namespace ingot::runtime

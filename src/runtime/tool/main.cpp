@@ -2,6 +2,9 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,8 +14,10 @@
 
 #include "runtime/executable.h"
 #include "runtime/tool/tensor_files.h"
+#include "runtime/tool/train.h"
 #include "runtime/tool/unicode.h"
 #include "runtime/tool/values.h"
+#include "runtime/training/state.h"
 
 namespace ingot::runtime {
 namespace {
@@ -20,7 +25,7 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
 
-constexpr char kUsage[] = R"(Runs a compiled model.
+constexpr char kUsage[] = R"(Runs or trains a compiled model.
 
 Usage: ingot-run MODEL.ingot [OPTIONS]
 
@@ -32,6 +37,14 @@ Options:
   --threads N                 Use at most N threads
   --version                   Print the version
   -h, --help                  Print this help
+
+For a model that a training session has exported:
+  --train STEPS               Make this many updates. Inputs have a leading axis of
+                              micro-batches, which an accumulation factor of 1 makes optional
+  --learning-rate R           Needed unless a checkpoint supplies it
+  --seed N                    Seed dropout and other random operators; by default 0
+  --load-checkpoint FILE      Resume from it, or without --train evaluate its weights
+  --save-checkpoint FILE      Write it after the last step, or on an interrupt
 )";
 
 /// Arguments of the form NAME=FILE.
@@ -49,6 +62,7 @@ struct Arguments {
   NamedFiles expected;
   int repeat = 0;
   int threads = 0;
+  TrainingArguments training;
 };
 
 int wrong_call(const char* problem, const char* argument) {
@@ -63,14 +77,52 @@ bool parse_count(const char* text, int& count) {
   return *end == '\0' && number > 0 && number <= INT32_MAX;
 }
 
+bool parse_learning_rate(const char* text, std::optional<double>& rate) {
+  char* end = nullptr;
+  rate = std::strtod(text, &end);
+  return end != text && *end == '\0' && is_learning_rate(*rate);
+}
+
+bool parse_seed(const char* text, std::optional<std::uint64_t>& seed) {
+  char* end = nullptr;
+  errno = 0;
+  seed = std::strtoull(text, &end, 10);
+  return std::isdigit(static_cast<unsigned char>(*text)) != 0 && *end == '\0' && errno == 0;
+}
+
+/// Returns an exit status if a flag would have no effect, or one is missing.
+std::optional<int> check_training_flags(const Arguments& arguments) {
+  const TrainingArguments& training = arguments.training;
+  if (training.steps == 0) {
+    if (training.learning_rate) return wrong_call("--learning-rate needs", "--train");
+    if (training.seed) return wrong_call("--seed needs", "--train");
+    if (training.save != nullptr) return wrong_call("--save-checkpoint needs", "--train");
+  } else if (arguments.repeat > 0) {
+    return wrong_call("--repeat does not go with", "--train");
+  } else if (training.load == nullptr && !training.learning_rate) {
+    return wrong_call("without a checkpoint, --train needs", "--learning-rate");
+  } else if (training.load != nullptr && training.seed) {
+    return wrong_call("a checkpoint has its own seed, so leave out", "--seed");
+  }
+  return {};
+}
+
 /// Returns an exit status if there is nothing more to do.
 std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
   constexpr int kPositional = 1;
-  constexpr option kOptions[] = {
-      {"input", required_argument, nullptr, 'i'},   {"output", required_argument, nullptr, 'o'},
-      {"expect", required_argument, nullptr, 'e'},  {"repeat", required_argument, nullptr, 'r'},
-      {"threads", required_argument, nullptr, 't'}, {"version", no_argument, nullptr, 'v'},
-      {"help", no_argument, nullptr, 'h'},          {}};
+  constexpr option kOptions[] = {{"input", required_argument, nullptr, 'i'},
+                                 {"output", required_argument, nullptr, 'o'},
+                                 {"expect", required_argument, nullptr, 'e'},
+                                 {"repeat", required_argument, nullptr, 'r'},
+                                 {"threads", required_argument, nullptr, 't'},
+                                 {"train", required_argument, nullptr, 'T'},
+                                 {"learning-rate", required_argument, nullptr, 'R'},
+                                 {"seed", required_argument, nullptr, 's'},
+                                 {"load-checkpoint", required_argument, nullptr, 'L'},
+                                 {"save-checkpoint", required_argument, nullptr, 'S'},
+                                 {"version", no_argument, nullptr, 'v'},
+                                 {"help", no_argument, nullptr, 'h'},
+                                 {}};
   if (!arguments.inputs.storage.reset(argc) || !arguments.expected.storage.reset(argc)) {
     return kFailure;
   }
@@ -97,13 +149,33 @@ std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
         break;
       }
       case 'o':
+      case 'L':
+      case 'S':
         if (optarg[0] == '\0') return wrong_call("expected a path, got", optarg);
-        arguments.folder = optarg;
+        if (flag == 'o') arguments.folder = optarg;
+        if (flag == 'L') arguments.training.load = optarg;
+        if (flag == 'S') arguments.training.save = optarg;
         break;
       case 'r':
       case 't':
-        if (!parse_count(optarg, flag == 'r' ? arguments.repeat : arguments.threads)) {
+      case 'T': {
+        int count = 0;
+        if (!parse_count(optarg, count)) {
           return wrong_call("expected a positive number, got", optarg);
+        }
+        if (flag == 'r') arguments.repeat = count;
+        if (flag == 't') arguments.threads = count;
+        if (flag == 'T') arguments.training.steps = count;
+        break;
+      }
+      case 'R':
+        if (!parse_learning_rate(optarg, arguments.training.learning_rate)) {
+          return wrong_call("expected a learning rate such as 0.01, got", optarg);
+        }
+        break;
+      case 's':
+        if (!parse_seed(optarg, arguments.training.seed)) {
+          return wrong_call("expected a seed from 0 to 2^64 - 1, got", optarg);
         }
         break;
       case 'v':
@@ -119,15 +191,8 @@ std::optional<int> parse(int argc, char** argv, Arguments& arguments) {
   if (optind < argc && arguments.model == nullptr) arguments.model = argv[optind++];
   if (optind < argc) return wrong_call("unexpected argument", argv[optind]);
   if (arguments.model == nullptr) return wrong_call("missing the argument", "MODEL.ingot");
-  return {};
+  return check_training_flags(arguments);
 }
-
-struct Output : ingot_output {
-  ~Output() { ingot_free(data); }
-
-  [[nodiscard]] ingot_input view() const { return {data, byte_size, dtype, rank, dims}; }
-};
-static_assert(sizeof(Output) == sizeof(ingot_output));
 
 double milliseconds() {
   timespec time{};
@@ -135,17 +200,20 @@ double milliseconds() {
   return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
 }
 
-/// Fills `times`, one for each run, and leaves the last run's outputs.
-ingot_status run_repeatedly(const ingot_executable& executable, const Array<NpyArray>& arrays,
-                            Array<Output>& outputs, Array<double>& times) {
+/// Fills `times`, one for each run, and leaves the last run's outputs. `trainer` may be null.
+ingot_status run_repeatedly(const ingot_executable& executable, const ingot_trainer* trainer,
+                            const Array<NpyArray>& arrays, Array<Output>& outputs,
+                            Array<double>& times) {
   Array<ingot_input> inputs;
   if (!inputs.reset(arrays.size())) return out_of_memory();
   std::ranges::transform(arrays, inputs.begin(), &NpyArray::view);
   for (double& time : times) {
     if (!outputs.reset(executable.outputs.size())) return out_of_memory();
     const double start = milliseconds();
-    INGOT_TRY(ingot_run(&executable, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
-                        nullptr));
+    INGOT_TRY(trainer != nullptr ? ingot_trainer_forward(trainer, inputs.data(), inputs.size(),
+                                                         outputs.data(), outputs.size(), nullptr)
+                                 : ingot_run(&executable, inputs.data(), inputs.size(),
+                                             outputs.data(), outputs.size(), nullptr));
     time = milliseconds() - start;
   }
   return INGOT_OK;
@@ -166,6 +234,11 @@ ingot_status run(const Arguments& arguments) {
   INGOT_TRY(ingot_open(arguments.model, &options, &executable));
   const std::unique_ptr<ingot_executable, void (*)(ingot_executable*)> closer(executable,
                                                                               ingot_close);
+  const TrainingArguments& training = arguments.training;
+  TrainerHandle trainer;
+  if (training.steps > 0 || training.load != nullptr) {
+    INGOT_TRY(start_trainer(*executable, training, trainer));
+  }
 
   Array<NpyArray> inputs;
   Array<NpyArray> expected;
@@ -174,7 +247,12 @@ ingot_status run(const Arguments& arguments) {
   Array<Output> outputs;
   Array<double> times;
   if (!times.reset(std::max(arguments.repeat, 1))) return out_of_memory();
-  INGOT_TRY(run_repeatedly(*executable, inputs, outputs, times));
+  if (training.steps > 0) {
+    INGOT_TRY(train(*executable, *trainer, training, inputs, outputs));
+    std::printf("outputs of step %" PRId64 "\n", ingot_trainer_steps(trainer.get()));
+  } else {
+    INGOT_TRY(run_repeatedly(*executable, trainer.get(), inputs, outputs, times));
+  }
 
   Array<NpyArray> strings;
   if (!strings.reset(outputs.size())) return out_of_memory();
