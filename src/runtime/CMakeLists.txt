@@ -1,7 +1,12 @@
 # First, as the tests are ordinary C++ and the settings below apply to what follows them.
 ingot_test(runtime LINK ingot_runtime SOURCES
-  call_test.cpp cpu_budget_test.cpp fake_file.cpp guard_pages_test.cpp lockstep_test.cpp
-  open_test.cpp pool_test.cpp)
+  call_test.cpp checkpoint_test.cpp cpu_budget_test.cpp fake_file.cpp fake_training.cpp
+  guard_pages_test.cpp lockstep_test.cpp open_test.cpp pipeline_test.cpp pool_test.cpp
+  trainer_test.cpp)
+if(TARGET runtime_test)
+  # trainer_test.cpp counts allocations.
+  target_link_options(runtime_test PRIVATE LINKER:--wrap=calloc,--wrap=posix_memalign)
+endif()
 
 # Linking as C, without libstdc++, proves that nothing here needs it.
 add_compile_options(-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)

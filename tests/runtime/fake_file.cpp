@@ -7,26 +7,36 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <string_view>
-
 #include "runtime/cpu.h"
 
 namespace ingot::runtime {
 namespace {
 
-// After a header of 16 bytes: jump to *call->weights.
-constexpr std::uint64_t kEntry = 16;
-static_assert(offsetof(ingot_abi_call, weights) == 16);
-#ifdef __x86_64__
-const std::vector<std::uint8_t> kJump = {0x48, 0x8B, 0x47, 0x10, 0xFF, 0x20};
-#else
-const std::vector<std::uint32_t> kJump = {0xF9400801, 0xF9400021, 0xD61F0020};
-#endif
-
 template <typename T>
 std::string bytes_of(const std::vector<T>& records) {
   return {reinterpret_cast<const char*>(records.data()), records.size() * sizeof(T)};
 }
+
+/// Jumps to the function whose address is at `index` in the weights.
+std::string jump_to(std::uint32_t index) {
+  static_assert(offsetof(ingot_abi_call, weights) == 16);
+#ifdef __x86_64__
+  return "\x48\x8B\x47\x10\xFF\xA0" + bytes_of(std::vector{8 * index});
+#else
+  return bytes_of(std::vector<std::uint32_t>{0xF9400801, 0xF9400021 | index << 10, 0xD61F0020});
+#endif
+}
+
+std::string code_for(std::size_t program_count) {
+  std::string code("\177ELF\2\1\1\0\0INGOT", 14);
+  for (std::uint32_t i = 0; i < program_count; ++i) {
+    code.resize(FakeFile::entry(i));
+    code += jump_to(i);
+  }
+  return code;
+}
+
+}  // namespace
 
 std::uint64_t checksum_of(std::string_view bytes) {
   std::uint64_t sum = 0;
@@ -36,8 +46,6 @@ std::uint64_t checksum_of(std::string_view bytes) {
   }
   return sum;
 }
-
-}  // namespace
 
 FakeFile::FakeFile(ingot_abi_program program) {
   dims = {{.size = -1, .name = add_string("batch")}, {.size = 2}};
@@ -56,7 +64,7 @@ void FakeFile::add_variant(const std::string& target, const std::string& archite
                            const std::string& features, ingot_abi_program program) {
   programs.push_back({.name = add_string("main"),
                       .variant = static_cast<std::uint32_t>(variants.size()),
-                      .entry = kEntry,
+                      .entry = entry(0),
                       .input_count = 1,
                       .output_count = 2,
                       .flags = INGOT_PROGRAM_ROWS_INDEPENDENT});
@@ -72,12 +80,12 @@ std::string FakeFile::bytes() const {
     if (!table.empty()) table.back().checksum = checksum_of(file.substr(table.back().offset));
   };
   const auto add = [&](std::uint32_t kind, const std::string& data, std::uint32_t variant = 0) {
-    pad(kind <= INGOT_SECTION_WEIGHTS ? INGOT_PAGE_SIZE : 8);
+    pad(kind <= INGOT_SECTION_WEIGHTS || kind == INGOT_SECTION_STATE ? INGOT_PAGE_SIZE : 8);
     table.push_back({kind, variant, file.size(), data.size()});
     file += data;
   };
   for (std::uint32_t i = 0; i < weights.size(); ++i) {
-    add(INGOT_SECTION_CODE, std::string("\177ELF\2\1\1\0\0INGOT\0\0", kEntry) + bytes_of(kJump), i);
+    add(INGOT_SECTION_CODE, code_for(programs.size()), i);
     add(INGOT_SECTION_WEIGHTS, weights[i], i);
   }
   add(INGOT_SECTION_STRINGS, strings);
@@ -89,6 +97,10 @@ std::string FakeFile::bytes() const {
   add(INGOT_SECTION_DIMS, bytes_of(dims));
   if (!label_lists.empty()) add(INGOT_SECTION_LABEL_LISTS, bytes_of(label_lists));
   if (!labels.empty()) add(INGOT_SECTION_LABELS, bytes_of(labels));
+  if (!training.empty()) add(INGOT_SECTION_TRAINING, bytes_of(training));
+  if (!bindings.empty()) add(INGOT_SECTION_BINDINGS, bytes_of(bindings));
+  if (!state_tensors.empty()) add(INGOT_SECTION_STATE_TENSORS, bytes_of(state_tensors));
+  if (!state.empty()) add(INGOT_SECTION_STATE, state);
   add(INGOT_SECTION_REPORT, "{}");
   pad(8);
 

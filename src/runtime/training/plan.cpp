@@ -172,7 +172,7 @@ class BindingChecker {
         return !in_update_ && index < plan_.stashes.size() && spec.rank == 1 &&
                std::exchange(plan_.stashes[index], {&spec, depth_}).spec == nullptr;
       case INGOT_ROLE_GRADIENT_NORM:
-        return in_update_ && agree(spec, kFloat64Scalar) && claim(norm_writer_);
+        return in_update_ && index == 0 && agree(spec, kFloat64Scalar) && claim(norm_writer_);
       default:
         return false;
     }
