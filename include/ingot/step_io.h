@@ -10,15 +10,17 @@
 namespace ingot {
 
 /// A whole step's arrays, which are read and written in place. Each has a leading axis that counts
-/// its batches, and may leave that axis out where its extent is 1. An anchor's memory overlaps no
-/// other array's. After a failure the anchors hold anything.
+/// its batches, in training then one that counts their micro-batches, and may leave out either
+/// where its extent is 1. An anchor's memory overlaps no other array's. After a failure the anchors
+/// hold anything.
 struct StepIO {
   std::map<std::string, Tensor> inputs;
   std::map<std::string, Tensor> anchors;
 };
 
-/// Trades one batch at a time. Every callback runs on the thread that called `run`, and a tensor
-/// has at most one buffer on loan. A lent Tensor and its memory stay valid until its completion.
+/// Trades one batch at a time, or in training one micro-batch. Every callback runs on the thread
+/// that called `run`, and a tensor has at most one buffer on loan. A lent Tensor and its memory
+/// stay valid until its completion.
 ///
 /// What a callback throws leaves `run`, once the batch that was being computed has been delivered.
 /// An Error with Code::kCancelled does not wait for that.

@@ -32,6 +32,7 @@ from ingot._server import Server
 from ingot._session import DataFlow, EveryN, InferenceSession, StepIO, StepIOCallback
 from ingot._targets import Target, targets
 from ingot._tensor_spec import TensorSpec
+from ingot._training import SGD, Adam, AdamW, TrainingSession
 
 if TYPE_CHECKING:
     from ingot import deploy as deploy
@@ -47,6 +48,9 @@ else:
 
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "BoundModel",
     "Builder",
     "ConstantPadder",
@@ -67,6 +71,7 @@ __all__ = [
     "Target",
     "TensorSpec",
     "TimeoutAction",
+    "TrainingSession",
     "UnrecoverableError",
     "WarmupInput",
     "__version__",

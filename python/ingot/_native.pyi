@@ -1,7 +1,7 @@
 import enum
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, final
+from typing import Any, final, type_check_only
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -70,8 +70,18 @@ class Anchor:
 class DataFlow:
     def __init__(self, batches_per_step: int, anchors: dict[str, Anchor], /) -> None: ...
 
+@type_check_only
+class _Session:
+    def prepare(self) -> None: ...
+    def compile_and_export(self, path: str, /) -> None: ...
+    def load_executable(self, path: str, /) -> None: ...
+    @property
+    def from_cache(self) -> bool: ...
+    def report(self) -> str: ...
+    def init_anchor_arrays(self) -> dict[str, NDArray[Any]]: ...
+
 @final
-class InferenceSession:
+class InferenceSession(_Session):
     def __init__(
         self,
         model: str | bytes,
@@ -86,13 +96,6 @@ class InferenceSession:
         threads: int,
         profile_dir: str | None,
     ) -> None: ...
-    def prepare(self) -> None: ...
-    def compile_and_export(self, path: str, /) -> None: ...
-    def load_executable(self, path: str, /) -> None: ...
-    @property
-    def from_cache(self) -> bool: ...
-    def report(self) -> str: ...
-    def init_anchor_arrays(self) -> dict[str, NDArray[Any]]: ...
     def run_arrays(
         self, inputs: dict[str, ArrayLike], anchors: dict[str, NDArray[Any]], /
     ) -> None: ...
@@ -105,6 +108,95 @@ class InferenceSession:
         prefetch: bool,
         /,
     ) -> None: ...
+
+@final
+class SGD:
+    def __init__(self, lr: float, momentum: float, weight_decay: float, /) -> None: ...
+
+@final
+class Adam:
+    def __init__(
+        self, lr: float, beta1: float, beta2: float, eps: float, weight_decay: float, /
+    ) -> None: ...
+
+@final
+class AdamW:
+    def __init__(
+        self, lr: float, beta1: float, beta2: float, eps: float, weight_decay: float, /
+    ) -> None: ...
+
+def check_optimizer(optimizer: SGD | Adam | AdamW, /) -> None: ...
+
+class Accumulation(enum.Enum):
+    sum = 0
+    mean = 1
+
+class Recompute(enum.Enum):
+    none = 0
+    standard = 1
+    pipeline = 2
+
+class Program(enum.Enum):
+    train = 0
+    forward = 1
+
+@final
+class TrainingOptions:
+    def __init__(
+        self,
+        *,
+        loss: str,
+        optimizer: SGD | Adam | AdamW,
+        max_grad_norm: float | None,
+        accumulation_factor: int,
+        accumulation_reduction: Accumulation,
+        pipelining: bool,
+        stages: int | None,
+        recompute: Recompute,
+        trainable: list[str] | None,
+        seed: int,
+    ) -> None: ...
+
+@final
+class TrainingSession(_Session):
+    def __init__(
+        self,
+        model: str | bytes,
+        data_flow: DataFlow,
+        training: TrainingOptions,
+        *,
+        targets: list[str],
+        dims: dict[str, int],
+        shapes: dict[str, list[int]],
+        options: dict[str, str],
+        cache: bool,
+        cache_dir: str | None,
+        threads: int,
+        profile_dir: str | None,
+    ) -> None: ...
+    def run_arrays(
+        self, inputs: dict[str, ArrayLike], anchors: dict[str, NDArray[Any]], program: Program, /
+    ) -> None: ...
+    def run_callbacks(
+        self,
+        input: Callable[[str, bool], ArrayLike | None],
+        input_complete: Callable[[str], object],
+        output: Callable[[str], NDArray[Any]],
+        output_complete: Callable[[str], object],
+        prefetch: bool,
+        program: Program,
+        /,
+    ) -> None: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def learning_rate(self) -> float: ...
+    def set_learning_rate(self, learning_rate: float, /) -> None: ...
+    def read_weights(self) -> dict[str, NDArray[Any]]: ...
+    def write_weights(self, weights: dict[str, ArrayLike], /) -> None: ...
+    def save_checkpoint(self, path: str, /) -> None: ...
+    def load_checkpoint(self, path: str, /) -> None: ...
+    def save_model(self, path: str, outputs: list[str] | None) -> None: ...
 
 def compile(
     model: str | bytes,

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ingot import _native
 from ingot._compile import (
@@ -22,6 +22,8 @@ from ingot._targets import TargetSpec
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
+
+_Native = TypeVar("_Native", _native.InferenceSession, _native.TrainingSession)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class StepIO:
     """A whole step's arrays, by name. Each `run` reads and writes them in place.
 
     Args:
-        inputs: Shaped `[batches_per_step, ...]`. A dtype is never converted.
+        inputs: Shaped `[batches_per_step, ...]`, or in training
+            `[batches_per_step, accumulation_factor, ...]`. A dtype is never converted.
         anchors: Such as those of `init_anchor_arrays`. They are writable and C-contiguous, and
             overlap no other array.
     """
@@ -87,7 +90,7 @@ class StepIO:
 
 
 class StepIOCallback:
-    """Trades one batch at a time. The callbacks run on the thread that called `run`.
+    """Trades one batch, or micro-batch, at a time, on the thread that called `run`.
 
     Args:
         input: `input(name, prefetch)` lends the next batch. For a prefetch, None means "not yet".
@@ -114,39 +117,10 @@ class StepIOCallback:
                 raise _wrong(place, "a function", callback)
 
 
-class InferenceSession:
-    """Streams batches through a model. It compiles, loads or runs for one caller at a time.
+class _Session(Generic[_Native]):
+    """What both kinds of session do."""
 
-    Args:
-        model: A path, ONNX bytes or an `onnx.ModelProto`.
-        data_flow: The batches of a step, and the tensors that it returns.
-        profile_dir: A folder in which `inference/profile.json` gets the compile report and the
-            kernels' times.
-
-    The other arguments are those of `compile`.
-    """
-
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
-        data_flow: DataFlow,
-        *,
-        cache: bool | str | os.PathLike[str] = True,
-        options: Mapping[str, bool | int | str] | None = None,
-        dims: Mapping[str, int] | None = None,
-        profile_dir: str | os.PathLike[str] | None = None,
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        target: TargetSpec | Sequence[TargetSpec] = "host",
-        threads: int | None = None,
-    ) -> None:
-        if not isinstance(data_flow, DataFlow):
-            raise _wrong("data_flow", "a DataFlow", data_flow)
-        self._native = _native.InferenceSession(
-            _model(model),
-            data_flow._native,
-            profile_dir=None if profile_dir is None else _path("profile_dir", profile_dir),
-            **_compile_arguments(target, dims, shapes, options, cache, threads),
-        )
+    _native: _Native
 
     def prepare(self) -> None:
         """Compiles or takes from the cache, unless the session has an executable."""
@@ -177,17 +151,64 @@ class InferenceSession:
         """New, zeroed arrays for a `StepIO`. Prepares if need be."""
         return self._native.init_anchor_arrays()
 
+    def _run(self, io: object, *program: Any) -> None:
+        native: Any = self._native
+        if isinstance(io, StepIO):
+            native.run_arrays(io._inputs, io._anchors, *program)
+        elif isinstance(io, StepIOCallback):
+            native.run_callbacks(*io._callbacks, io._prefetch, *program)
+        else:
+            raise _wrong("io", "a StepIO or a StepIOCallback", io)
+
+
+class InferenceSession(_Session[_native.InferenceSession]):
+    """Streams batches through a model. It compiles, loads or runs for one caller at a time.
+
+    Args:
+        model: A path, ONNX bytes or an `onnx.ModelProto`.
+        data_flow: The batches of a step, and the tensors that it returns.
+        profile_dir: A folder in which `inference/profile.json` gets the compile report and the
+            kernels' times.
+
+    The other arguments are those of `compile`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
+        data_flow: DataFlow,
+        *,
+        cache: bool | str | os.PathLike[str] = True,
+        options: Mapping[str, bool | int | str] | None = None,
+        dims: Mapping[str, int] | None = None,
+        profile_dir: str | os.PathLike[str] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        target: TargetSpec | Sequence[TargetSpec] = "host",
+        threads: int | None = None,
+    ) -> None:
+        self._native = _native.InferenceSession(
+            _model(model),
+            _flow(data_flow),
+            profile_dir=_profile_dir(profile_dir),
+            **_compile_arguments(target, dims, shapes, options, cache, threads),
+        )
+
     def run(self, io: StepIO | StepIOCallback) -> None:
         """Runs one step, and prepares if need be. Holds the GIL only for callbacks.
 
         Ctrl-C, or an exception in a callback, ends the step and leaves the session usable.
         """
-        if isinstance(io, StepIO):
-            self._native.run_arrays(io._inputs, io._anchors)
-        elif isinstance(io, StepIOCallback):
-            self._native.run_callbacks(*io._callbacks, io._prefetch)
-        else:
-            raise _wrong("io", "a StepIO or a StepIOCallback", io)
+        self._run(io)
+
+
+def _flow(data_flow: object) -> _native.DataFlow:
+    if not isinstance(data_flow, DataFlow):
+        raise _wrong("data_flow", "a DataFlow", data_flow)
+    return data_flow._native
+
+
+def _profile_dir(folder: object) -> str | None:
+    return None if folder is None else _path("profile_dir", folder)
 
 
 def _anchor(place: str, kind: object) -> _native.Anchor:

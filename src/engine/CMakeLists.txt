@@ -5,7 +5,8 @@ add_library(ingot SHARED
   formula.cpp package.cpp profile.cpp progress_bar.cpp source.cpp targets.cpp
   $<TARGET_OBJECTS:ingot_core> $<TARGET_OBJECTS:ingot_runtime>)
 target_sources(ingot PRIVATE
-  data_flow.cpp session.cpp step/array_step.cpp step/batch_runner.cpp step/callback_step.cpp
+  data_flow.cpp save_model.cpp session.cpp session_state.cpp trainer.cpp training_checks.cpp
+  training_session.cpp step/array_step.cpp step/batch_runner.cpp step/callback_step.cpp
   step/checks.cpp step/compute_thread.cpp step/lanes.cpp step/sum.cpp)
 foreach(folder core runtime engine)
   ingot_export_headers(ingot ${folder})
@@ -23,8 +24,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_sources(ingot PRIVATE digest_avx2.cpp)
   set_source_files_properties(digest_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
 endif()
-# The builder checks nodes with the importer, which stays hidden.
-target_link_libraries(ingot PRIVATE ingot_onnx_builder)
+# The builder and save_model learn types from the importer, which stays hidden.
+target_link_libraries(ingot PRIVATE ingot_onnx_builder ingot_onnx_serving)
 target_link_options(ingot PRIVATE LINKER:--exclude-libs=libingot_onnx.a:libingot_graph.a)
 ingot_package(ingot)
 

@@ -1,7 +1,8 @@
-// What compile() and the sessions share. A recipe with no anchors and no data flow is a plain
+// What compile() and the sessions share. A recipe with no data flow is a plain
 // compilation.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -13,23 +14,26 @@ namespace ingot {
 /// A recipe's model, opened once, since it may be a pipe. Borrows the recipe's bytes.
 class OpenModel {
  public:
-  /// `threads` is for hashing, and 0 for all.
+  /// `threads` is for hashing, and 0 for all. A model that is to be trained is read at once, so
+  /// that the source that its session keeps is the one whose executable it gets.
   OpenModel(const SessionRecipe& recipe, int threads);
 
-  /// Of the model's bytes alone, which needs no copy and no parsing. It is source()'s digest only
-  /// if there is no external data. Nothing for a pipe.
+  /// Until source() is called, of the model's bytes alone, which needs no copy and no parsing. That
+  /// is the source's digest only if there is no external data. Nothing for a pipe.
   [[nodiscard]] std::optional<std::string> quick_digest() const;
-  /// Call once.
-  [[nodiscard]] Source source();
+  /// The first call reads it.
+  const std::shared_ptr<const Source>& source();
 
  private:
   std::optional<File> file_;
   std::span<const std::byte> bytes_;
   int threads_;
+  std::shared_ptr<const Source> source_;
 };
 
-/// Through the cache, if `settings` say so.
-Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& settings);
+/// Through the cache, if `settings` say so. A session's result, once saved, is an export.
+Executable find_or_compile(const SessionRecipe& recipe, OpenModel& model,
+                           const CompileSettings& settings);
 
 /// Always compiles, and leaves the cache alone. A session's file records what it was made for, so
 /// that saving it is exporting it.

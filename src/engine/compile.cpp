@@ -35,6 +35,11 @@ std::string model_name(const SessionRecipe& recipe) {
   return path == nullptr ? "the model" : fmt::format("'{}'", path->string());
 }
 
+Executable compile_plainly(const SessionRecipe& recipe, const CompileSettings& settings) {
+  OpenModel model(recipe, settings.load.threads);
+  return find_or_compile(recipe, model, settings);
+}
+
 }  // namespace
 
 OpenModel::OpenModel(const SessionRecipe& recipe, int threads) : threads_(threads) {
@@ -43,37 +48,48 @@ OpenModel::OpenModel(const SessionRecipe& recipe, int threads) : threads_(thread
   } else {
     bytes_ = std::get<std::span<const std::byte>>(recipe.model);
   }
+  if (recipe.training) source();
 }
 
 std::optional<std::string> OpenModel::quick_digest() const {
+  if (source_) return source_->digest();
   if (!file_) return digest_contents(bytes_, threads_);
   if (!S_ISREG(file_->status().st_mode)) return {};
   return digest_contents(*file_, threads_);
 }
 
-Source OpenModel::source() { return file_ ? Source(*file_, threads_) : Source(bytes_, threads_); }
+const std::shared_ptr<const Source>& OpenModel::source() {
+  if (!source_) {
+    source_ = file_ ? std::make_shared<Source>(*file_, threads_)
+                    : std::make_shared<Source>(bytes_, threads_);
+  }
+  return source_;
+}
 
 Executable compile_source(const Source& source, const SessionRecipe& recipe,
                           const CompileSettings& settings) {
   CompileRequest request = {.options = with_real_targets(recipe.options),
                             .anchors = recipe.anchors};
-  if (!recipe.anchors.empty()) {
+  if (!recipe.data_flow.empty()) {
     SessionRecord record = SessionRecord::of(recipe);
-    record.model = fingerprint(source, settings.load.threads);
+    record.model = fingerprint(source.read(), settings.load.threads);
     request.session_record = record.encode();
+    if (recipe.training) {
+      request.training = {*recipe.training, record.model.graph, record.model.weights};
+    }
   }
   log::info("compiling {} for {}", model_name(recipe), fmt::join(request.options.targets, ", "));
   return ExecutableOpener::open(run_compiler(source, std::move(request), settings), settings.load,
                                 false);
 }
 
-Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& settings) {
+Executable find_or_compile(const SessionRecipe& recipe, OpenModel& model,
+                           const CompileSettings& settings) {
   warn_of_targets(recipe.options);
-  OpenModel model(recipe, settings.load.threads);
-  auto cache = Cache::open(
-      {encode(with_real_targets(recipe.options)), digest_parts(recipe.anchors), recipe.data_flow},
-      settings);
-  if (!cache) return compile_source(model.source(), recipe, settings);
+  auto cache = Cache::open({encode(with_real_targets(recipe.options)), digest_parts(recipe.anchors),
+                            recipe.data_flow, recipe.training ? encode(*recipe.training) : ""},
+                           settings);
+  if (!cache) return compile_source(*model.source(), recipe, settings);
 
   const auto find = [&](const std::optional<std::string>& digest) {
     auto found = digest && settings.dump_ir.empty() ? cache->find(*digest) : std::nullopt;
@@ -82,7 +98,7 @@ Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& s
   };
   if (auto found = find(model.quick_digest())) return *found;
   // From here on the key is that of the very bytes that would be compiled.
-  const Source source = model.source();
+  const Source& source = *model.source();
   if (auto found = find(source.digest())) return *found;
   const CacheClaim claim = cache->claim(source.digest(), [&] {
     if (settings.progress) settings.progress("waiting for another compilation", 0);
@@ -94,12 +110,12 @@ Executable find_or_compile(const SessionRecipe& recipe, const CompileSettings& s
 
 Executable compile(const std::filesystem::path& model, const CompileOptions& options,
                    const CompileSettings& settings) {
-  return find_or_compile({.model = model, .options = options}, settings);
+  return compile_plainly({.model = model, .options = options}, settings);
 }
 
 Executable compile(std::span<const std::byte> model, const CompileOptions& options,
                    const CompileSettings& settings) {
-  return find_or_compile({.model = model, .options = options}, settings);
+  return compile_plainly({.model = model, .options = options}, settings);
 }
 
 }  // namespace ingot

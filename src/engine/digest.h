@@ -12,6 +12,8 @@
 
 namespace ingot {
 
+inline constexpr std::size_t kDigestLength = 32;
+
 /// Of the digests of the contents' chunks, so that `threads` (0 for all) can share the work. A file
 /// and memory that hold the same bytes have the same digest.
 std::string digest_contents(std::span<const std::byte> bytes, int threads);

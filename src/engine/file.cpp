@@ -15,6 +15,11 @@ void fail_with_errno(const char* action, const std::string& name) {
   throw Error(static_cast<Code>(status), ingot_error_message());
 }
 
+void make_folder_for(const std::filesystem::path& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+}
+
 File::File(const std::filesystem::path& path, int flags) : File(-1, path.string()) {
   descriptor_ = open(path.c_str(), flags | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_with_errno("open", name_);

@@ -14,6 +14,9 @@ namespace ingot {
 /// Throws "cannot <action> '<name>': <errno's text>".
 [[noreturn]] void fail_with_errno(const char* action, const std::string& name);
 
+/// Makes the folder that `path` is in, if it can. Otherwise writing the file fails, and says why.
+void make_folder_for(const std::filesystem::path& path);
+
 /// An owned descriptor, closed on exec. Methods throw an Error that names the file.
 class File {
  public:

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "engine/digest.h"
-#include "onnx/reader.h"
 
 namespace ingot {
 namespace {
@@ -85,7 +84,7 @@ class Flattener {
   }
 
   void add(const onnx::NodeDef& node) {
-    const auto& [name, domain, op_type, overload, inputs, outputs, attributes] = node;
+    const auto& [name, domain, op_type, overload, inputs, outputs, attributes, stage] = node;
     owner_ = outputs.empty() ? name : outputs.front();
     add_all(name, domain, op_type, overload, inputs, outputs, attributes);
   }
@@ -120,13 +119,31 @@ std::string outline_of(const onnx::GraphDef& graph) {
   return fmt::format("({}) {}", fmt::join(inputs, ", "), fmt::join(operators, " "));
 }
 
+std::string digest_stages(const onnx::GraphDef& graph) {
+  std::vector<std::string> marks;
+  marks.reserve(graph.nodes.size());
+  for (const onnx::NodeDef& node : graph.nodes) {
+    marks.push_back(node.stage ? std::to_string(*node.stage) : "");
+  }
+  return digest_parts(marks);
+}
+
 }  // namespace
 
-ModelFingerprint fingerprint(const Source& source, int threads) {
-  const onnx::ModelDef model = onnx::read_model(
-      fmt::format("/proc/self/fd/{}", source.copy().descriptor()), source.origin());
+bool ModelFingerprint::take_weight_from(const ModelFingerprint& other, const std::string& name) {
+  if (!weights.contains(name) || !other.weights.contains(name)) return false;
+  // The digests of subgraphs' tensors of that name follow the main graph's.
+  const std::string theirs = other.weights.at(name).substr(0, kDigestLength);
+  std::string& ours = weights.at(name);
+  if (ours.starts_with(theirs)) return false;
+  ours.replace(0, kDigestLength, theirs);
+  return true;
+}
+
+ModelFingerprint fingerprint(const onnx::ModelDef& model, int threads) {
   ModelFingerprint result = Flattener(threads).run(model);
   result.outline = outline_of(model.graph);
+  result.stages = digest_stages(model.graph);
   return result;
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "engine/source.h"
+#include "onnx/model.h"
 
 namespace ingot {
 
@@ -13,11 +13,15 @@ namespace ingot {
 struct ModelFingerprint {
   std::string graph;    ///< A digest.
   std::string outline;  ///< For people: the inputs and the operators.
+  std::string stages;   ///< A digest of the nodes' marks, which only training reads.
   /// Digests by name. A tensor that is an attribute goes by its node's first output.
   std::map<std::string, std::string> weights;
+
+  /// Takes the digest of the main graph's initializer `name` from `other`. True if it was another.
+  bool take_weight_from(const ModelFingerprint& other, const std::string& name);
 };
 
-/// Reads the whole model, external data included. `threads` is for hashing, and 0 for all.
-ModelFingerprint fingerprint(const Source& source, int threads);
+/// `threads` is for hashing, and 0 for all.
+ModelFingerprint fingerprint(const onnx::ModelDef& model, int threads);
 
 }  // namespace ingot

@@ -15,22 +15,42 @@ std::int64_t nanoseconds(const ProfileRecorder::Total& total) {
   return std::chrono::nanoseconds(total.time).count();
 }
 
-Json describe_times(const Executable& executable, const ProfileRecorder& recorder) {
-  Json kernels = Json::array();
-  for (const ProfileRecorder::Total& total : recorder.kernels()) {
-    kernels.push_back(
-        {{"index", kernels.size()}, {"calls", total.calls}, {"total_ns", nanoseconds(total)}});
+/// The other programs of a file that trains. Their kernels are numbered on from main's.
+Json further_programs(const Json& report) { return report.value("programs", Json::object()); }
+
+std::size_t count_kernels(const Executable& executable) {
+  const Json report = Json::parse(executable.report());
+  std::size_t count = report.at("kernels").size();
+  for (const Json& program : further_programs(report)) count += program.at("kernels").size();
+  return count;
+}
+
+Json describe_times(const Json& report, const Executable& executable,
+                    const ProfileRecorder& recorder) {
+  auto total = recorder.kernels().begin();
+  const auto next_kernels = [&](const Json& program) {
+    Json kernels = Json::array();
+    for (; kernels.size() < program.at("kernels").size(); ++total) {
+      kernels.push_back(
+          {{"index", kernels.size()}, {"calls", total->calls}, {"total_ns", nanoseconds(*total)}});
+    }
+    return kernels;
+  };
+  Json times = {{"target", executable.target()},
+                {"runs", recorder.runs().calls},
+                {"total_ns", nanoseconds(recorder.runs())},
+                {"kernels", next_kernels(report)}};
+  const Json programs = further_programs(report);
+  for (const auto& [name, program] : programs.items()) {
+    times["programs"][name]["kernels"] = next_kernels(program);
   }
-  return {{"target", executable.target()},
-          {"runs", recorder.runs().calls},
-          {"total_ns", nanoseconds(recorder.runs())},
-          {"kernels", kernels}};
+  return times;
 }
 
 }  // namespace
 
 ProfileRecorder::ProfileRecorder(const Executable& executable, std::size_t most_events)
-    : kernels_(Json::parse(executable.report()).at("kernels").size()), most_events_(most_events) {
+    : kernels_(count_kernels(executable)), most_events_(most_events) {
   events_.reserve(most_events);
 }
 
@@ -53,7 +73,7 @@ void write_profile(const std::filesystem::path& folder, const Executable& execut
                    const ProfileRecorder* recorder) {
   Json profile = Json::parse(executable.report());
   if (recorder != nullptr && recorder->runs().calls > 0) {
-    profile["times"] = describe_times(executable, *recorder);
+    profile["times"] = describe_times(profile, executable, *recorder);
   }
   const std::string text = profile.dump() + '\n';
   std::error_code error;

@@ -37,8 +37,8 @@ class ProfileRecorder {
 
   /// Of whole runs, failed ones included.
   [[nodiscard]] const Total& runs() const { return runs_; }
-  /// One for each kernel of the report. One in a loop has many calls a run; one in a branch may
-  /// have none.
+  /// One for each kernel of the report, program after program. One in a loop has many calls a run;
+  /// one in a branch may have none.
   [[nodiscard]] std::span<const Total> kernels() const { return kernels_; }
   [[nodiscard]] std::span<const Event> events() const { return events_; }
 

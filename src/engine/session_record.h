@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -16,16 +16,19 @@ struct SessionRecord {
   std::string data_flow;
   std::string anchors;
   std::string options;  ///< All but the targets.
+  /// By name, the options that shape a file that trains. Empty for inference.
+  std::map<std::string, std::string> training;
 
   /// Leaves `model` empty.
   static SessionRecord of(const SessionRecipe& recipe);
 
   [[nodiscard]] std::string encode() const;
-  /// Nothing if the section is malformed. Unknown keys are skipped.
-  static std::optional<SessionRecord> decode(std::span<const char> section);
+  /// Nothing if the section is missing or malformed. Unknown keys are skipped.
+  static std::optional<SessionRecord> in(const Executable& executable);
 };
 
-/// A phrase for each of graph, constant weights, data flow and options that differs.
+/// A phrase for each of graph, constant weights, data flow, options and training options that
+/// differs.
 std::vector<std::string> differences(const SessionRecord& file, const SessionRecord& session);
 
 }  // namespace ingot

@@ -1,10 +1,12 @@
 #include "engine/source.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "core/fail.h"
 #include "engine/digest.h"
 #include "onnx/external_data.h"
+#include "onnx/reader.h"
 
 namespace ingot {
 namespace {
@@ -39,6 +41,12 @@ Source::Source(std::span<const std::byte> model, int threads)
   hash();
 }
 
+std::filesystem::path Source::path() const {
+  return fmt::format("/proc/self/fd/{}", copy_.descriptor());
+}
+
+onnx::ModelDef Source::read() const { return onnx::read_model(path(), origin_); }
+
 void Source::hash() {
   const Mapping mapping(copy_);
   const auto paths = onnx::external_data_files(mapping.bytes(), origin_);
@@ -69,6 +77,26 @@ void Source::check_unchanged() const {
            before.path.string());
     }
   }
+}
+
+std::optional<std::filesystem::path> Source::altered_data() const {
+  for (const External& before : externals_) {
+    if (examine(before.path).digest != before.digest) return before.path;
+  }
+  return {};
+}
+
+bool Source::keeps_data_in(const std::filesystem::path& path) const {
+  std::error_code ignored;  // Then one of them does not exist.
+  return std::ranges::any_of(externals_, [&](const External& external) {
+    return std::filesystem::equivalent(external.path, path, ignored);
+  });
+}
+
+void Source::check_not_its_data(const std::filesystem::path& path) const {
+  if (!keeps_data_in(path)) return;
+  fail(Code::kInvalidArgument, "cannot write '{}': the model '{}' keeps its weights there",
+       path.string(), origin_.string());
 }
 
 }  // namespace ingot

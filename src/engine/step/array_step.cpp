@@ -58,20 +58,22 @@ void check_apart(const std::pair<const std::string, Tensor>& anchor, std::string
   }
 }
 
-/// An array as a sequence of batches.
+/// An array as a sequence of batches, or in training of micro-batches.
 struct Batches {
-  Batches(std::string_view role, const TensorSpec& spec, const Tensor& array, std::int64_t batches)
-      : shape(batch_shape(role, spec, array, batches)),
+  Batches(std::string_view role, const TensorSpec& spec, const Tensor& array, const Counts& held)
+      : shape(batch_shape(role, spec, array, held)),
         data(array.data()),
-        count(batches),
-        bytes(array.byte_size() / batches) {}
+        counts(held),
+        bytes(array.byte_size() / held.total()) {}
 
-  [[nodiscard]] std::byte* at(std::int64_t index) const { return data + index * bytes; }
+  [[nodiscard]] std::byte* at(std::int64_t batch, std::int64_t micro_batch) const {
+    return data + (batch * counts.per_batch() + micro_batch) * bytes;
+  }
 
   ShapeView shape;
   std::byte* data;
-  std::int64_t count;
-  std::size_t bytes;  ///< Of one batch.
+  Counts counts;
+  std::size_t bytes;  ///< Of one.
 };
 
 class ArrayStep {
@@ -81,26 +83,39 @@ class ArrayStep {
         flow_(flow),
         io_(io),
         executable_(runner.executable()),
-        batches_(flow.batches_per_step()) {
+        batches_(flow.batches_per_step()),
+        micro_batches_(runner.micro_batches()) {
     check_names("input", executable_.inputs(), io.inputs);
     check_names("anchor", executable_.outputs(), io.anchors);
+    const Counts counts = Counts::of_inputs(flow, executable_);
     inputs_.reserve(io.inputs.size());
     for (const TensorSpec& spec : executable_.inputs()) {
-      const Batches array("input", spec, io.inputs.at(spec.name), batches_);
+      const Batches array("input", spec, io.inputs.at(spec.name), counts);
       inputs_.push_back({array, Shape(array.shape.begin(), array.shape.end())});
-      runner.input(inputs_.size() - 1) = {.dtype = static_cast<std::int32_t>(spec.dtype),
-                                          .rank = static_cast<std::int32_t>(array.shape.size()),
-                                          .dims = inputs_.back().call_shape.data()};
+      for (std::int64_t micro = 0; micro < micro_batches_; ++micro) {
+        runner.input(inputs_.size() - 1, micro) = {
+            .dtype = static_cast<std::int32_t>(spec.dtype),
+            .rank = static_cast<std::int32_t>(array.shape.size()),
+            .dims = inputs_.back().call_shape.data()};
+      }
     }
     for (const TensorSpec& spec : executable_.outputs()) {
       const Anchor& anchor = flow.anchors().at(spec.name);
-      const std::int64_t period = anchor.period(batches_);
-      outputs_.push_back({{"anchor", spec, io.anchors.at(spec.name), batches_ / period}, period});
-      if (anchor.type() == Anchor::Type::kSum && period > 1) outputs_.back().sum.emplace(spec);
+      const Counts returned = counts.returned(anchor);
+      outputs_.push_back({{"anchor", spec, io.anchors.at(spec.name), returned},
+                          anchor.period(batches_),
+                          micro_batches_ - returned.per_batch()});
+      if (anchor.type() == Anchor::Type::kSum && counts.total() > 1)
+        outputs_.back().sum.emplace(spec);
     }
     for (const auto& anchor : io.anchors) {
       check_apart(anchor, "input", io.inputs);
       check_apart(anchor, "anchor", io.anchors);
+    }
+    // Afterwards would be too late: the batch would have changed the weights.
+    if (runner.has_trainer()) {
+      runner.check_outputs_with(
+          [this](std::size_t i, const ingot_output& result) { check_shape(i, result); });
     }
   }
 
@@ -131,13 +146,15 @@ class ArrayStep {
   struct Output {
     Batches array;
     std::int64_t period;
+    /// How many micro-batches of a returned batch are left out, before those that are not.
+    std::int64_t skipped;
     std::optional<Sum> sum;
   };
 
   /// How many batches may go in one call, given the first one's results. It depends on shapes
   /// alone, so that a step's rounding never varies. A profile counts one call a batch.
   [[nodiscard]] std::int64_t most_joined() const {
-    if (!executable_.rows_independent() || runner_.is_profiled()) return 1;
+    if (!executable_.rows_independent() || runner_.is_profiled() || runner_.has_trainer()) return 1;
     std::size_t bytes = 0;
     for (const Input& input : inputs_) bytes += input.array.bytes;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -153,7 +170,8 @@ class ArrayStep {
   /// Lanes change no result, so the clock may decide on them. But a sum keeps its order.
   [[nodiscard]] int most_lanes() const {
     const auto is_summed = [](const Output& output) { return output.sum.has_value(); };
-    if (runner_.is_profiled() || std::ranges::any_of(outputs_, is_summed)) return 1;
+    if (runner_.is_profiled() || runner_.has_trainer() || std::ranges::any_of(outputs_, is_summed))
+      return 1;
     return static_cast<int>(
         std::min<std::int64_t>(thread_limit(executable_), batches_ / kFewestBatchesALane));
   }
@@ -173,36 +191,52 @@ class ArrayStep {
     run_in_lanes(lanes, first, batches_);
   }
 
+  /// Only inference, which has no micro-batches, joins several.
   void run_batches(std::int64_t first, std::int64_t count) {
+    for (std::int64_t micro = 0; micro < micro_batches_; ++micro) bind(first, count, micro);
+    runner_.run(first, count);
+    for (std::int64_t micro = 0; micro < micro_batches_; ++micro) {
+      for (std::size_t i = 0; i < outputs_.size(); ++i) collect(i, first, count, micro);
+    }
+  }
+
+  void bind(std::int64_t first, std::int64_t count, std::int64_t micro) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       auto& [array, call_shape] = inputs_[i];
       if (!call_shape.empty()) call_shape.front() = array.shape.front() * count;
-      runner_.input(i).data = array.at(first);
-      runner_.input(i).byte_size = array.bytes * count;
+      runner_.input(i, micro).data = array.at(first, micro);
+      runner_.input(i, micro).byte_size = array.bytes * count;
     }
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      const auto& [array, period, sum] = outputs_[i];
-      const bool all_returned = period == 1 || (count == 1 && !sum && (first + 1) % period == 0);
-      runner_.direct_output(i, {array.at(first / period), all_returned ? array.bytes * count : 0});
+      const auto& [array, period, skipped, sum] = outputs_[i];
+      const bool all_returned =
+          !sum && micro >= skipped && (period == 1 || (count == 1 && (first + 1) % period == 0));
+      std::span<std::byte> memory;
+      if (all_returned) memory = {array.at(first / period, micro - skipped), array.bytes * count};
+      runner_.direct_output(i, micro, memory);
     }
-    runner_.run(first, count);
-    for (std::size_t i = 0; i < outputs_.size(); ++i) collect(i, first, count);
   }
 
-  void collect(std::size_t index, std::int64_t first, std::int64_t count) {
-    auto& [array, period, sum] = outputs_[index];
-    const std::int64_t first_returned = first + period - 1 - first % period;
-    if (!sum && first_returned >= first + count) return;
+  void check_shape(std::size_t index, const ingot_output& result) const {
+    const Batches& array = outputs_[index].array;
+    check_anchor_shape(executable_.outputs()[index], shape_of(result), array.shape, array.counts);
+  }
 
-    ingot_output result = runner_.output(index);
+  void collect(std::size_t index, std::int64_t first, std::int64_t count, std::int64_t micro) {
+    auto& [array, period, skipped, sum] = outputs_[index];
+    const std::int64_t first_returned = first + period - 1 - first % period;
+    if (!sum && (first_returned >= first + count || micro < skipped)) return;
+
+    ingot_output result = runner_.output(index, micro);
     if (count > 1) result.dims[0] /= count;
-    check_anchor_shape(executable_.outputs()[index], shape_of(result), array.shape, array.count);
+    check_shape(index, result);
     const auto* data = static_cast<const std::byte*>(result.data);
     if (sum) {
       for (std::int64_t i = 0; i < count; ++i) sum->add(data + i * array.bytes, array.shape);
-    } else if (data != array.at(first / period)) {
+    } else if (data != array.at(first / period, micro - skipped)) {
       for (std::int64_t batch = first_returned; batch < first + count; batch += period) {
-        std::copy_n(data + (batch - first) * array.bytes, array.bytes, array.at(batch / period));
+        std::copy_n(data + (batch - first) * array.bytes, array.bytes,
+                    array.at(batch / period, micro - skipped));
       }
     }
   }
@@ -212,6 +246,7 @@ class ArrayStep {
   const StepIO& io_;
   const Executable& executable_;
   std::int64_t batches_;
+  std::int64_t micro_batches_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
 };

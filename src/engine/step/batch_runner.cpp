@@ -24,16 +24,24 @@ std::byte* reserve(Tensor& memory, std::size_t size) {
 }
 
 BatchRunner::BatchRunner(const Executable& executable, const ingot_profiler* profiler,
-                         const std::function<void()>& poll)
+                         const std::function<void()>& poll, Trainer* trainer, bool updates)
     : executable_(executable),
       profiler_(profiler),
       poll_(poll),
+      trainer_(trainer),
+      updates_(trainer != nullptr && updates),
+      micro_batches_(trainer == nullptr ? 1
+                                        : static_cast<std::int64_t>(
+                                              ingot_accumulation_factor(executable.handle()))),
+      input_count_(executable.inputs().size()),
+      output_count_(executable.outputs().size()),
       next_poll_(coarse_nanoseconds() + kPollNanoseconds),
-      inputs_(executable.inputs().size()),
-      outputs_(executable.outputs().size()),
+      inputs_(micro_batches_ * input_count_),
+      outputs_(micro_batches_ * output_count_),
       places_(outputs_.size()) {}
 
 void BatchRunner::run(std::int64_t first, std::int64_t count) {
+  begin_batch();
   call(first, count, poll_ ? &polling_hook_ : profiler_);
 }
 
@@ -62,8 +70,11 @@ void BatchRunner::call(std::int64_t first, std::int64_t count, const ingot_profi
       .context = this,
       .threads = threads_,
       .profiler = hook};
-  const ingot_status status = ingot_run(executable_.handle(), inputs_.data(), inputs_.size(),
-                                        outputs_.data(), outputs_.size(), &options);
+  if (has_trainer() && !updates_) return evaluate(first, options);
+  const ingot_status status = updates_
+                                  ? trainer_->step(inputs_, outputs_, options)
+                                  : ingot_run(executable_.handle(), inputs_.data(), inputs_.size(),
+                                              outputs_.data(), outputs_.size(), &options);
   rethrow_interruption();
   if (status == INGOT_OK) return;
   const auto code = static_cast<Code>(status);
@@ -71,9 +82,30 @@ void BatchRunner::call(std::int64_t first, std::int64_t count, const ingot_profi
   fail(code, "one of batches {} to {}: {}", first + 1, first + count, ingot_error_message());
 }
 
+void BatchRunner::evaluate(std::int64_t batch, const ingot_run_options& options) {
+  for (std::int64_t micro_batch = 0; micro_batch < micro_batches_; ++micro_batch) {
+    first_place_ = micro_batch * output_count_;
+    const ingot_status status = ingot_trainer_forward(
+        trainer_->handle(), inputs_.data() + micro_batch * input_count_, input_count_,
+        outputs_.data() + first_place_, output_count_, &options);
+    rethrow_interruption();
+    if (status == INGOT_OK) continue;
+    fail(static_cast<Code>(status), "batch {}: {}{}", batch + 1,
+         micro_batches_ > 1 ? fmt::format("micro-batch {}: ", micro_batch + 1) : "",
+         ingot_error_message());
+  }
+}
+
 void* BatchRunner::place_output(void* self, std::size_t index,
                                 const ingot_output* output) noexcept {
-  Place& place = static_cast<BatchRunner*>(self)->places_[index];
+  auto& runner = *static_cast<BatchRunner*>(self);
+  try {
+    if (runner.check_output_) runner.check_output_(index % runner.output_count_, *output);
+  } catch (...) {
+    if (!runner.interruption_) runner.interruption_ = std::current_exception();
+    return nullptr;
+  }
+  Place& place = runner.places_[runner.first_place_ + index];
   if (!place.wanted.empty() && place.wanted.size() == output->byte_size) return place.wanted.data();
   try {
     return reserve(place.own, output->byte_size);

@@ -8,38 +8,56 @@
 #include <string>
 #include <vector>
 
+#include "engine/trainer.h"
 #include "ingot/executable.h"
 
 namespace ingot::step {
 
 /// Calls an executable again and again for one step. It allocates only when an output outgrows
 /// those before it. One thread uses it at a time, except where a method says otherwise.
+///
+/// In training a batch has several micro-batches, each with inputs and outputs of its own.
 class alignas(64) BatchRunner {
  public:
-  /// Borrows all three. `profiler` may be null, and `poll` empty.
+  /// Borrows them all. `profiler` may be null, and `poll` empty. With a `trainer`, a batch runs on
+  /// its weights, and `updates` them or not.
   BatchRunner(const Executable& executable, const ingot_profiler* profiler,
-              const std::function<void()>& poll);
+              const std::function<void()>& poll, Trainer* trainer = nullptr, bool updates = false);
   BatchRunner(const BatchRunner&) = delete;
   BatchRunner& operator=(const BatchRunner&) = delete;
 
   [[nodiscard]] const Executable& executable() const { return executable_; }
   [[nodiscard]] bool is_profiled() const { return profiler_ != nullptr; }
+  [[nodiscard]] bool has_trainer() const { return trainer_ != nullptr; }
+  [[nodiscard]] std::int64_t micro_batches() const { return micro_batches_; }
 
   void use_one_thread() { threads_ = 1; }
 
   /// To be filled in before a call.
-  ingot_input& input(std::size_t index) { return inputs_[index]; }
+  ingot_input& input(std::size_t index, std::int64_t micro_batch = 0) {
+    return inputs_[micro_batch * input_count_ + index];
+  }
   /// Has an output written to `memory` whenever it has just that size, and not to the runner's own.
-  void direct_output(std::size_t index, std::span<std::byte> memory) {
-    places_[index].wanted = memory;
+  void direct_output(std::size_t index, std::int64_t micro_batch, std::span<std::byte> memory) {
+    places_[micro_batch * output_count_ + index].wanted = memory;
+  }
+  /// `check` sees each output's shape before the batch takes effect, and may throw to stop it.
+  void check_outputs_with(std::function<void(std::size_t index, const ingot_output&)> check) {
+    check_output_ = std::move(check);
   }
   /// Of the latest call.
-  [[nodiscard]] const ingot_output& output(std::size_t index) const { return outputs_[index]; }
+  [[nodiscard]] const ingot_output& output(std::size_t index, std::int64_t micro_batch = 0) const {
+    return outputs_[micro_batch * output_count_ + index];
+  }
 
   /// On the step's own thread, where it polls between kernels. Errors name the `count` batches from
   /// `first` on.
   void run(std::int64_t first, std::int64_t count = 1);
-  /// On another thread, while the step's own polls.
+  /// On the step's own thread, so that no callback races with the batch for the learning rate.
+  void begin_batch() {
+    if (updates_) trainer_->fix_learning_rate();
+  }
+  /// After that, on another thread, while the step's own polls.
   void run_without_polling(std::int64_t batch) { call(batch, 1, profiler_); }
 
   /// Calls `poll` if that is due. Safe beside run_without_polling.
@@ -62,10 +80,19 @@ class alignas(64) BatchRunner {
   static void* place_output(void* self, std::size_t index, const ingot_output* output) noexcept;
   static void between_kernels(void* self, std::intptr_t kernel, std::intptr_t finished) noexcept;
   void call(std::int64_t first, std::int64_t count, const ingot_profiler* hook);
+  void evaluate(std::int64_t batch, const ingot_run_options& options);
 
   const Executable& executable_;
   const ingot_profiler* profiler_;
   const std::function<void()>& poll_;
+  Trainer* trainer_;
+  bool updates_;
+  std::int64_t micro_batches_;
+  std::size_t input_count_;
+  std::size_t output_count_;
+  /// The place of the running call's first output.
+  std::size_t first_place_ = 0;
+  std::function<void(std::size_t, const ingot_output&)> check_output_;
   ingot_profiler polling_hook_{between_kernels, this};
   int threads_ = 0;
   std::int64_t next_poll_;

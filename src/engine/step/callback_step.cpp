@@ -1,9 +1,9 @@
 // A step over StepIOCallback.
 //
 // A tensor never has two buffers on loan, so a loader may reuse one buffer, and may move on either
-// when it lends or when it gets the completion. For prefetching, that takes a copy of each input.
-// A buffer for an anchor is asked for only once its value exists, so no failure leaves one lent and
-// unfilled, and it may overlap any other.
+// when it lends or when it gets the completion. For prefetching, and for a batch of several
+// micro-batches, that takes a copy of each input. A buffer for an anchor is asked for only once its
+// value exists, so no failure leaves one lent and unfilled, and it may overlap any other.
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -74,14 +74,17 @@ class CallbackStep {
         io_(io),
         inputs_(runner.executable().inputs()),
         batches_(flow.batches_per_step()),
+        micro_batches_(runner.micro_batches()),
         lent_(inputs_.size()),
-        copies_(inputs_.size()) {
+        copies_(micro_batches_ * inputs_.size()) {
     if (!io.input || !io.input_complete || !io.output || !io.output_complete) {
       fail(Code::kInvalidArgument, "StepIOCallback: expected four callbacks, got an empty one");
     }
+    const Counts counts = Counts::of_inputs(flow, runner.executable());
     for (const TensorSpec& spec : runner.executable().outputs()) {
       const Anchor& anchor = flow.anchors().at(spec.name);
-      outputs_.push_back({spec, anchor.period(batches_)});
+      outputs_.push_back(
+          {spec, anchor.period(batches_), micro_batches_ - counts.returned(anchor).per_batch()});
       if (anchor.type() == Anchor::Type::kSum) outputs_.back().sum.emplace(spec);
     }
   }
@@ -90,6 +93,8 @@ class CallbackStep {
     if (io_.prefetch && batches_ > 1 && !inputs_.empty()) {
       ComputeThread thread(runner_);
       for (std::int64_t batch = 0; batch < batches_; ++batch) run_prefetching(thread, batch);
+    } else if (micro_batches_ > 1) {
+      for (std::int64_t batch = 0; batch < batches_; ++batch) run_on_copies(batch);
     } else {
       for (std::int64_t batch = 0; batch < batches_; ++batch) run_in_place(batch);
     }
@@ -99,6 +104,8 @@ class CallbackStep {
   struct Output {
     const TensorSpec& spec;
     std::int64_t period;
+    /// How many micro-batches of a returned batch are left out, before those that are not.
+    std::int64_t skipped;
     std::optional<Sum> sum;
   };
 
@@ -112,9 +119,18 @@ class CallbackStep {
     failure_.rethrow();
   }
 
+  void run_on_copies(std::int64_t batch) {
+    if (fetch(batch, false)) {
+      bind_copies(batch);
+      runner_.run(batch);
+      deliver(batch);
+    }
+    failure_.rethrow();
+  }
+
   void run_prefetching(ComputeThread& thread, std::int64_t batch) {
     if (fetch(batch, false)) {
-      for (std::size_t i = 0; i < inputs_.size(); ++i) runner_.input(i) = copy_of(i, batch).view;
+      bind_copies(batch);
       thread.start(batch);
       if (batch + 1 < batches_) fetch(batch + 1, true);
       // The loader has been told that this batch was taken, so its results are still due.
@@ -128,20 +144,36 @@ class CallbackStep {
     failure_.rethrow();
   }
 
-  InputCopy& copy_of(std::size_t input, std::int64_t batch) { return copies_[input][batch % 2]; }
+  InputCopy& copy_of(std::size_t input, std::int64_t batch, std::int64_t micro) {
+    return copies_[micro * inputs_.size() + input][batch % 2];
+  }
 
-  /// Copies those of a batch's inputs that are still missing and can be had. False after a failure.
+  void bind_copies(std::int64_t batch) {
+    for (std::int64_t micro = 0; micro < micro_batches_; ++micro) {
+      for (std::size_t i = 0; i < inputs_.size(); ++i) {
+        runner_.input(i, micro) = copy_of(i, batch, micro).view;
+      }
+    }
+  }
+
+  /// Copies those of a batch's inputs that are still missing and can be had, and never goes past a
+  /// micro-batch that lacks one. False after a failure.
   bool fetch(std::int64_t batch, bool prefetch) {
-    for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      InputCopy& copy = copy_of(i, batch);
-      if (copy.batch == batch) continue;
-      const bool accepted = failure_.attempt([&] {
-        if (const auto lent = borrow(i, prefetch)) {
-          copy.assign(*lent);
-          copy.batch = batch;
-        }
-      });
-      if (!give_back(i) || !accepted) return false;
+    bool declined = false;
+    for (std::int64_t micro = 0; micro < micro_batches_ && !declined; ++micro) {
+      for (std::size_t i = 0; i < inputs_.size(); ++i) {
+        InputCopy& copy = copy_of(i, batch, micro);
+        if (copy.batch == batch) continue;
+        const bool accepted = failure_.attempt([&] {
+          if (const auto lent = borrow(i, prefetch)) {
+            copy.assign(*lent);
+            copy.batch = batch;
+          } else {
+            declined = true;
+          }
+        });
+        if (!give_back(i) || !accepted) return false;
+      }
     }
     return true;
   }
@@ -158,7 +190,7 @@ class CallbackStep {
            spec.name);
     }
     lent_[index] = true;
-    const ShapeView shape = batch_shape("input", spec, *tensor, 1);
+    const ShapeView shape = batch_shape("input", spec, *tensor, {});
     return ingot_input{.data = tensor->data(),
                        .byte_size = tensor->byte_size(),
                        .dtype = static_cast<std::int32_t>(spec.dtype),
@@ -174,19 +206,23 @@ class CallbackStep {
   }
 
   void deliver(std::int64_t batch) {
+    for (std::int64_t micro = 0; micro < micro_batches_; ++micro) deliver(batch, micro);
+  }
+
+  void deliver(std::int64_t batch, std::int64_t micro) {
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      auto& [spec, period, sum] = outputs_[i];
-      const ingot_output& result = runner_.output(i);
+      auto& [spec, period, skipped, sum] = outputs_[i];
+      const ingot_output& result = runner_.output(i, micro);
       const auto* data = static_cast<const std::byte*>(result.data);
       if (sum) sum->add(data, shape_of(result));
-      if ((batch + 1) % period != 0) continue;
+      if ((batch + 1) % period != 0 || micro < skipped) continue;
 
       const Tensor* buffer = io_.output(spec.name);
       if (buffer == nullptr) {
         fail(Code::kInvalidArgument, "anchor '{}': expected a buffer from the callback, got none",
              spec.name);
       }
-      check_anchor_shape(spec, shape_of(result), batch_shape("anchor", spec, *buffer, 1), 1);
+      check_anchor_shape(spec, shape_of(result), batch_shape("anchor", spec, *buffer, {}), {});
       if (sum) {
         sum->write(buffer->data());
       } else {
@@ -200,8 +236,9 @@ class CallbackStep {
   const StepIOCallback& io_;
   const std::vector<TensorSpec>& inputs_;
   std::int64_t batches_;
+  std::int64_t micro_batches_;
   std::vector<bool> lent_;
-  /// For the batch that is being computed, and the next.
+  /// Of each micro-batch's inputs, for the batch that is being computed, and the next.
   std::vector<std::array<InputCopy, 2>> copies_;
   std::vector<Output> outputs_;
   DeferredFailure failure_;

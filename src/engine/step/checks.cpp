@@ -13,34 +13,48 @@ bool fits(ShapeView shape, const TensorSpec& spec) {
   });
 }
 
+/// Whether `axes` are those of `counts`, of which any of extent 1 may be missing.
+bool match(ShapeView axes, const Counts& counts) {
+  const auto take = [&](std::int64_t count) {
+    if (axes.empty() || axes.front() != count) return count == 1;
+    axes = axes.subspan(1);
+    return true;
+  };
+  return take(counts.batches) && (!counts.micro_batches || take(*counts.micro_batches)) &&
+         axes.empty();
+}
+
 }  // namespace
 
 ShapeView batch_shape(std::string_view role, const TensorSpec& spec, const Tensor& array,
-                      std::int64_t count) {
+                      const Counts& counts) {
   if (array.dtype() != spec.dtype) {
     fail(Code::kInvalidArgument, "{} '{}': expected dtype {}, got {}", role, spec.name,
          name_of(spec.dtype), name_of(array.dtype()));
   }
   const ShapeView shape = array.shape();
-  if (count == 1 && fits(shape, spec)) return shape;
-  if (!shape.empty() && shape[0] == count && fits(shape.subspan(1), spec)) return shape.subspan(1);
-
-  std::vector<Extent> expected = spec.shape;
-  std::string why;
-  if (count > 1) {
-    expected.insert(expected.begin(), {count});
-    why = fmt::format(", which is {} batches of {}", count, to_string(spec.shape));
+  if (const std::size_t rank = spec.shape.size(); shape.size() >= rank) {
+    const ShapeView one = shape.last(rank);
+    if (match(shape.first(shape.size() - rank), counts) && fits(one, spec)) return one;
   }
+
+  std::vector<Extent> expected;
+  for (const std::int64_t count : counts.leading_axes()) expected.push_back({count});
+  expected.insert(expected.end(), spec.shape.begin(), spec.shape.end());
+  std::string why;
+  if (counts.batches > 1) why += fmt::format("{} batches of ", counts.batches);
+  if (counts.per_batch() > 1) why += fmt::format("{} micro-batches of ", counts.per_batch());
+  if (!why.empty()) why = fmt::format(", which is {}{}", why, to_string(spec.shape));
   fail(Code::kInvalidArgument, "{} '{}': expected shape {}{}, got [{}]", role, spec.name,
        to_string(expected), why, fmt::join(shape, ", "));
 }
 
 void check_anchor_shape(const TensorSpec& spec, ShapeView computed, ShapeView given,
-                        std::int64_t count) {
+                        const Counts& counts) {
   if (std::ranges::equal(computed, given)) return;
-  const auto whole = [&](ShapeView batch) {
-    Shape shape(batch.begin(), batch.end());
-    if (count > 1) shape.insert(shape.begin(), count);
+  const auto whole = [&](ShapeView one) {
+    Shape shape = counts.leading_axes();
+    shape.insert(shape.end(), one.begin(), one.end());
     return shape;
   };
   fail(Code::kInvalidArgument, "anchor '{}': expected shape [{}] for these inputs, got [{}]",

@@ -60,6 +60,7 @@ void ComputeThread::start(std::int64_t batch) {
     latest_time_ = Clock::now() - begun;
     return;
   }
+  runner_.begin_batch();
   batch_ = batch;
   busy_ = true;
   sem_post(&started_);
