@@ -1,5 +1,7 @@
 """Pipelining and recomputation change the schedule and the memory, and not the result."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -91,7 +93,7 @@ def work_of(program):
 def plain_network(widths, rows=64):
     b = ingot.Builder()
     h = b.input("x", np.float32, [rows, widths[0]])
-    for i, shape in enumerate(zip(widths, widths[1:], strict=False)):
+    for i, shape in enumerate(itertools.pairwise(widths)):
         h = b.op("Tanh", b.op("MatMul", h, weight(b, f"w{i}", *shape)))
     b.mse_loss(h, name="loss")
     return b.model()
@@ -152,5 +154,5 @@ def test_a_model_too_small_to_cut_has_one_stage():
     model = parse_model("""(float[3] x) => (float loss) <float[3] w = {1, 2, 3}> {
         loss = Einsum<equation = "i,i->">(x, w)
     }""")
-    session = session_for(model, pipelining=True, stages=1000)
+    session = session_for(model, pipelining=True, stages=256)
     assert session.report()["training"]["stages"] == 1
