@@ -15,7 +15,7 @@ using graph::Node;
 using graph::Value;
 using Values = std::vector<Value*>;
 
-// The values from outside that the node's regions use and that want a gradient.
+// The operands, and the values from outside that the regions use, that want a gradient.
 Values wanted_captures(const Tape& tape, const Node& node) {
   Values values = uses_of(node);
   std::erase_if(values, [&](const Value* value) { return !tape.wants(value); });
@@ -31,6 +31,10 @@ Expr row_of(Builder& into, Value* stack, const Dim& position) {
   graph::View view = graph::identity_view(stack->rank() - 1);
   view.axes.insert(view.axes.begin(), {graph::View::kFixed, position});
   return {into, into.view(stack, view, {stack->shape.begin() + 1, stack->shape.end()})};
+}
+
+void assign(Builder& builder, const Dims& symbols, const Dims& values) {
+  if (!symbols.empty()) builder.append(graph::ReadDims{}, {builder.dims(values)}).symbols = symbols;
 }
 
 // A loop that goes through the iterations of another from last to first. It carries the gradients
@@ -64,15 +68,23 @@ class LoopReversal {
     summed_ = wanted_captures(tape_, loop_);
     std::erase_if(summed_, [&](const Value* value) { return !found.gradient(value); });
 
+    // The shorter runs of arguments_at() overwrite the symbols of the varying extents.
+    Dims last(varying_.size());
+    std::ranges::generate(last, [&] { return builder.symbols().fresh(); });
+    assign(builder, last, varying_);
     Values starts;
     for (const std::size_t i : carried_) {
-      starts.push_back(tape_.gradient_or_zeros(loop_.outputs[i].get()).value());
+      Dims shape = parameter(i)->shape;
+      for (std::size_t j = 0; j < last.size(); ++j) {
+        std::ranges::replace(shape, varying_[j], last[j]);
+      }
+      starts.push_back(tape_.gradient_or_zeros(loop_.outputs[i].get()).expect_shape(shape).value());
     }
     for (const Value* value : summed_) starts.push_back(tape_.filled(value, 0).value());
-    if (!varying_.empty()) starts.push_back(builder.dims(varying_));
     const Values outputs =
         builder.loop(builder.dim(iterations_), builder.scalar(DType::kBool, 1), starts,
                      [&](Builder& into, auto parameters) { return build_body(into, parameters); });
+    assign(builder, varying_, last);
     hand_over(outputs);
   }
 
@@ -94,6 +106,7 @@ class LoopReversal {
   void record() {
     Node& copy = replay(tape_);
     iterations_ = copy.symbols.emplace_back(tape_.builder().symbols().fresh());
+    tape_.note_changing(iterations_);
     Graph& body = copy.regions[0];
     for (const auto& each :
          std::span(body.parameters).first(varying_.empty() ? body.parameters.size() : 1)) {
@@ -123,12 +136,11 @@ class LoopReversal {
     const Dim iteration = iterations_ - 1 - done;
     Tape inner(into, tape_, body_, arguments_at(into, iteration));
 
-    std::set<std::string> changing;
-    for (const Dim& symbol : varying_) symbol.collect_symbols(changing);
+    inner.defer_scatters();
+    for (const Dim& symbol : varying_) inner.note_changing(symbol);
     for_each_node(body_, [&](const Node& node) {
-      for (const Dim& symbol : node.symbols) symbol.collect_symbols(changing);
+      for (const Dim& symbol : node.symbols) inner.note_changing(symbol);
     });
-    inner.defer_scatters(std::move(changing));
 
     for (std::size_t i = 0; i < carried_.size(); ++i) {
       const Value* result = body_.results[carried_[i] + 1];
@@ -152,7 +164,6 @@ class LoopReversal {
       const Expr sum(into, parameters[results.size()]);
       results.push_back((sum + inner.gradient_or_zeros(value)).value());
     }
-    if (!varying_.empty()) results.push_back(parameters.back());
     deferred_ = inner.deferred();
     for (const auto& [value, part] : deferred_) {
       results.push_back(part.gradient.value());
@@ -168,18 +179,12 @@ class LoopReversal {
   void hand_over(const Values& outputs) {
     Builder& builder = tape_.builder();
     auto next = outputs.begin();
-    if (!varying_.empty()) {
-      // The shorter runs left their own extents in the symbols.
-      builder.append(graph::ReadDims{}, {outputs[carried_.size() + summed_.size()]}).symbols =
-          varying_;
-    }
     const auto take = [&] { return Expr(builder, *next++); };
     for (const std::size_t i : carried_) {
       const Expr g = take();
       if (tape_.wants(loop_.inputs[i + 2])) tape_.add(loop_.inputs[i + 2], g);
     }
     for (const Value* value : summed_) tape_.add(value, take());
-    if (!varying_.empty()) take();
     for (auto& [value, part] : deferred_) {
       part.gradient = take();
       for (Expr& index : part.indices) index = take();

@@ -19,7 +19,7 @@ constexpr std::int64_t kFewChannels = 6;
 Expr input_gradient(const Conv& op, Expr g, Expr weights, const Dims& shape) {
   const int rank = static_cast<int>(op.window.size());
   const Dim filters = floor_div(weights.extent(0), op.groups);
-  const Dim channels = weights.extent(1);
+  const Dim& channels = weights.extent(1);
   Conv back{.groups = op.groups};
   Dims taps;
   Dims phases;

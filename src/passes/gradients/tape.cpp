@@ -73,7 +73,7 @@ void Tape::join_slices(const Value* value) {
   auto entry = slices_.extract(value);
   if (entry.empty()) return;
   std::vector<Slice>& slices = entry.mapped();
-  std::ranges::stable_sort(
+  std::ranges::sort(
       slices, {}, [](const Slice& slice) { return std::pair(slice.axis, slice.start.estimate()); });
   for (auto next = slices.begin(); next != slices.end();) {
     const int axis = next->axis;
@@ -96,13 +96,13 @@ void Tape::join_slices(const Value* value) {
 }
 
 bool Tape::changes_between_iterations(const Dim& dim) const {
-  return changing_ &&
-         std::ranges::any_of(*changing_, [&](const auto& name) { return dim.mentions(name); });
+  return defers_ &&
+         std::ranges::any_of(changing_, [&](const auto& name) { return dim.mentions(name); });
 }
 
 void Tape::add_scattered(const Value* value, Scattered part) {
   const auto changes = [&](const Dim& extent) { return changes_between_iterations(extent); };
-  if (changing_ && !owns(value) && std::ranges::none_of(part.gradient.shape(), changes)) {
+  if (defers_ && !owns(value) && std::ranges::none_of(part.gradient.shape(), changes)) {
     deferred_.emplace_back(value, std::move(part));
     return;
   }

@@ -51,9 +51,11 @@ class Tape {
   std::optional<Expr> gradient(const graph::Value* value);
   Expr gradient_or_zeros(const graph::Value* value);
 
-  /// For a loop's body, in which `symbols` change between iterations. What is scattered into outer
-  /// values is then set aside, since each iteration would otherwise pay for the whole tensor.
-  void defer_scatters(std::set<std::string> symbols) { changing_ = std::move(symbols); }
+  /// For a loop's body. What is scattered into outer values is then set aside, since each iteration
+  /// would otherwise pay for the whole tensor.
+  void defer_scatters() { defers_ = true; }
+  /// Declares a symbol that gets a new value each time that this tape's graph runs.
+  void note_changing(const Dim& symbol) { symbol.collect_symbols(changing_); }
   [[nodiscard]] bool changes_between_iterations(const Dim& dim) const;
   [[nodiscard]] const auto& deferred() const { return deferred_; }
 
@@ -77,7 +79,8 @@ class Tape {
   std::unordered_map<const graph::Value*, Expr> sums_;
   /// Not yet in `sums_`, so that those of a split become one concatenation.
   std::unordered_map<const graph::Value*, std::vector<Slice>> slices_;
-  std::optional<std::set<std::string>> changing_;
+  bool defers_ = false;
+  std::set<std::string> changing_;
   std::vector<std::pair<const graph::Value*, Scattered>> deferred_;
 };
 
