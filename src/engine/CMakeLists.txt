@@ -29,4 +29,4 @@ target_link_libraries(ingot PRIVATE ingot_onnx_builder ingot_onnx_serving)
 target_link_options(ingot PRIVATE LINKER:--exclude-libs=libingot_onnx.a:libingot_graph.a)
 ingot_package(ingot)
 
-ingot_test(sessions SOURCES session_test.cpp LINK ingot)
+ingot_test(sessions SOURCES session_test.cpp training_session_test.cpp LINK ingot)
