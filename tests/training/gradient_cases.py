@@ -246,6 +246,12 @@ OPERATORS = {
     "transposed convolution": conv(
         ("n", 2, "c", "t"), (2, 3, 3, 3), "strides = [2, 2], pads = [1, 1, 0, 1]", "ConvTranspose"
     ),
+    "as many pixels in another shape": conv(
+        (2, 2, 3, 2),
+        (2, 3, 1, 1),
+        "pads = [0, 0, 1, 0], output_padding = [0, 1], dilations = [1, 2]",
+        "ConvTranspose",
+    ),
     "growing blocks": conv(("n", 2, "c", "t"), (2, 3, 2, 2), "strides = [2, 2]", "ConvTranspose"),
     "plain max pool": pool("MaxPool", ("n", 19, 5, 6), "kernel_shape = [2, 2], strides = [2, 2]"),
     "dilated max pool": pool(

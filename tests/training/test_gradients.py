@@ -61,6 +61,7 @@ TIED_PIXELS = [[[[1, 2], [2, 2]]]]
         (each("Celu Softplus"), [0], [1.5]),
         ("s = Sign(a) y = Add(a, s)", [0], [1]),
         (ZERO_AND_ONE + "y = Clip(a, zero, one)", [-1, 0, 0.5, 1], [0, 0, 1, 0]),
+        ("low = Neg(a) y = Clip(a, low)", [0], [0]),
         (ZERO_AND_ONE + "y = Max(a, zero)", [-1, 0, 1], [0, 0.5, 1]),
         (ZERO_AND_ONE + "y = Pow(a, zero)", [0, 2], [0, 0]),
         (ZERO_AND_ONE + "y = Pow(zero, a)", [2], [0]),
@@ -72,6 +73,15 @@ TIED_PIXELS = [[[[1, 2], [2, 2]]]]
 )
 def test_kinks_and_ties(nodes, a, expected):
     np.testing.assert_allclose(gradient_of_sum(nodes, a).flatten(), expected, atol=1e-6)
+
+
+def test_dropout_passes_gradients_through_what_it_kept():
+    nodes = constant("ratio", 0.5) + constant("on", 1, "bool") + "y = Dropout(a, ratio, on)"
+    trial = Trial(case(nodes, a=np.ones(32)), np.float64, probe=2.0 ** np.arange(32))
+    gradient = trial.gradients()["a"]
+    assert set(gradient / trial.inputs["probe"]) == {0, 2}
+    # The loss spells out the forward mask in binary.
+    assert gradient.sum() == trial.anchors["loss"]
 
 
 def test_an_unselected_branch_adds_nothing_though_it_is_not_finite():

@@ -1,6 +1,4 @@
 // The input's gradient is another convolution, and the weights' is a product over all pixels.
-#include <algorithm>
-
 #include "passes/gradients/rules.h"
 #include "passes/gradients/windows.h"
 
@@ -106,11 +104,8 @@ Expr grouped_gradient(const Conv& op, const Windows& windows, Expr g, Expr x) {
     return image.reshape(
         {image.extent(0) * image.extent(1), op.groups, floor_div(image.extent(2), op.groups)});
   };
-  const bool is_pointwise =
-      x.extent(1) == g.extent(1) &&
-      std::ranges::all_of(op.window, [](const WindowAxis& axis) { return axis == WindowAxis{}; });
   const Expr patches =
-      is_pointwise
+      windows.is_pointwise()
           ? by_group(x).transpose({1, 2, 0})
           : patches_of(windows, split_axis(x, 2, {op.groups, floor_div(x.extent(2), op.groups)}));
   return matmul(patches, by_group(g).transpose({1, 0, 2}));

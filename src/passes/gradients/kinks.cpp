@@ -35,8 +35,10 @@ bool rounds_by_bias(const Node& node) {
 
 Tie tie_of(const Node& node) {
   if (comes_from(node, {"GlobalMaxPool"})) return Tie::kFirst;
-  // Their last operand is the bound.
-  if (comes_from(node, {"Relu", "Clip", "HardSigmoid", "HardSwish"})) return Tie::kLast;
+  // Nothing passes at a fixed bound.
+  if (comes_from(node, {"Relu", "Clip", "HardSigmoid", "HardSwish"}) &&
+      known_splat(node.inputs.back()))
+    return Tie::kLast;
   // This is also what makes the slope of Softplus and Celu right at 0, where they are smooth.
   return Tie::kShared;
 }

@@ -17,6 +17,11 @@ class Windows {
   /// `input` and `output` are the shapes of images. The builder is borrowed.
   Windows(graph::Builder& builder, graph::Window window, const Dims& input, const Dims& output);
 
+  /// Whether each output pixel reads just the input pixel in its place.
+  [[nodiscard]] bool is_pointwise() const {
+    return input_ == output_ && window_ == graph::Window(window_.size());
+  }
+
   /// int64 [taps, output pixels]: the input pixel under each tap, or -1 for padding.
   [[nodiscard]] Expr inputs() const;
   /// `taken`, but `fill` where `inputs`, which broadcasts to it, is padding.
