@@ -1,5 +1,5 @@
-// How a session gets its executable. Each function is thread-safe, borrows its arguments until it
-// returns, and logs one line, which says either "compiling" or "loaded".
+// How a session gets its executable, besides find_or_compile. Each function borrows its arguments
+// until it returns, and logs one line, which says either "compiling" or "loaded".
 #pragma once
 
 #include <cstddef>
@@ -52,7 +52,9 @@ void save_export(const SessionRecipe& recipe, const Executable& executable,
 
 /// Loads an exported file, with neither the compiler nor the cache. Throws an Error that says what
 /// differs, unless the file was made for the same graph, constant weights, data flow and options.
-/// Any compiler may have made it. Any target will do for "host", and otherwise only those named.
+/// The values of trainable weights and statistics may differ, and so may the learning rate and
+/// seed. Any compiler may have made it. Any target will do for "host", and otherwise only those
+/// named.
 SessionBuild load_session(const SessionRecipe& recipe, OpenModel& model,
                           const std::filesystem::path& path, const LoadOptions& options);
 

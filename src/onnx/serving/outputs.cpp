@@ -108,7 +108,9 @@ void set_outputs(proto::GraphProto& graph, const ServingRequest& request,
   google::protobuf::RepeatedPtrField<proto::ValueInfoProto> outputs;
   Names undeclared;
   for (const std::string& name : names) {
-    if (!is_complete(*outputs.Add() = declaration_of(graph, name))) undeclared.push_back(name);
+    proto::ValueInfoProto output = declaration_of(graph, name);
+    if (!is_complete(output)) undeclared.push_back(name);
+    outputs.Add(std::move(output));
   }
   *graph.mutable_output() = std::move(outputs);
   if (!undeclared.empty()) complete_outputs(graph, undeclared, request.options, model, origin);
