@@ -1,5 +1,6 @@
 // Walks the primitives in order, keeping each result as a Lazy for as long as only one kernel will
 // want it. Views then cost nothing, and elementwise chains become one body.
+#include <algorithm>
 #include <ranges>
 #include <unordered_set>
 
@@ -62,38 +63,56 @@ class SharedValues {
 
 class KernelFormer {
  public:
-  KernelFormer(const Graph& main, bool fuse) : shared_(main), fuse_(fuse) {}
+  KernelFormer(const Graph& main, bool fuse) : main_(main), shared_(main), fuse_(fuse) {}
 
   void visit(Graph& graph) {
     for (const auto& parameter : graph.parameters) {
       lazy_[parameter.get()] = Lazy::stored(parameter.get());
     }
+    // The program's results are stored as soon as they are known, while their operands are in
+    // cache, and so that those need not be kept.
+    std::unordered_map<const Value*, std::vector<std::size_t>> early;
+    for (std::size_t i = 0; &graph == &main_ && i < graph.results.size(); ++i) {
+      early[graph.results[i]].push_back(i);
+    }
+    std::vector<Value*> results(graph.results.size());
     KernelWriter out(graph);
     for (auto& node : std::exchange(graph.nodes, {})) {
       out.set_sources(node->sources);
       if (node->outputs.empty() || !node->regions.empty() || node->as<Constant>() != nullptr) {
         keep(*node, out);
         graph.nodes.push_back(std::move(node));
-      } else {
-        lazy_[node->output()] = lower_node(*node, out);
-        spent_.push_back(std::move(node));
+        continue;
       }
+      const Value* value = node->output();
+      lazy_[value] = lower_node(*node, out);
+      spent_.push_back(std::move(node));
+      for (const std::size_t i : early[value]) results[i] = as_result(value, graph, out);
     }
-    out.set_sources({});
-    std::unordered_set<const Value*> unclaimed;
-    for (const auto& node : graph.nodes) {
-      if (node->as<Fused>() != nullptr) unclaimed.insert(node->output());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i] == nullptr) results[i] = as_result(graph.results[i], graph, out);
     }
-    for (Value*& result : graph.results) {
-      const Lazy& x = lazy_.at(result);
-      const Operand* stored = x.body.as_operand();
-      const bool is_whole = stored != nullptr && stored->buffer->shape == x.shape &&
-                            stored->access.offset == 0 && stored->access.is_contiguous(x.shape);
-      result = is_whole && unclaimed.erase(stored->buffer) > 0 ? stored->buffer : out.copy(x);
-    }
+    graph.results = std::move(results);
   }
 
  private:
+  // Each result needs a kernel of its own in its graph.
+  Value* as_result(const Value* value, const Graph& graph, KernelWriter& out) {
+    const Lazy& x = lazy_.at(value);
+    const Operand* stored = x.body.as_operand();
+    const bool is_whole = stored != nullptr && stored->buffer->shape == x.shape &&
+                          stored->access.offset == 0 && stored->access.is_contiguous(x.shape);
+    const auto makes_it = [&](const auto& node) {
+      return node.get() == stored->buffer->producer && node->template as<Fused>() != nullptr;
+    };
+    if (is_whole && std::ranges::any_of(std::views::reverse(graph.nodes), makes_it) &&
+        claimed_.insert(stored->buffer).second) {
+      return stored->buffer;
+    }
+    out.set_sources({});
+    return out.copy(x);
+  }
+
   // For the nodes that outlive this pass.
   void keep(Node& node, KernelWriter& out) {
     for (Value*& input : node.inputs) input = out.copy(lazy_.at(input));
@@ -119,9 +138,11 @@ class KernelFormer {
     return !fuse_ || shared_.contains(node.output()) ? out.in_memory(result) : result;
   }
 
+  const Graph& main_;
   SharedValues shared_;
   bool fuse_;
   std::unordered_map<const Value*, Lazy> lazy_;
+  std::unordered_set<const Value*> claimed_;  // As results.
   std::vector<std::unique_ptr<Node>> spent_;  // Their outputs are still keys of `lazy_`.
 };
 

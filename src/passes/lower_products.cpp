@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/fold.h"
 #include "graph/identity_view.h"
 #include "passes/lowering.h"
 #include "passes/narrow_weights.h"
@@ -43,7 +44,17 @@ Lazy left_operand(const Lowering& at) {
   return shorts ? unwidened(at.inputs[0]) : at.inputs[0];
 }
 
-Lazy right_operand(const Lowering& at) { return at.out.in_memory(unwidened(at.inputs[1])); }
+// Weights that are not packed at compile time are packed for each block of pixels, so they are
+// first laid out with their filters last.
+Lazy convolution_weights(const Lowering& at, bool depthwise) {
+  const Lazy weights = depthwise ? at.inputs[1] : unwidened(at.inputs[1]);
+  const Operand* stored = weights.body.as_operand();
+  if (stored != nullptr && known_tensor(stored->buffer) != nullptr) return weights;
+  std::vector<int> order = natural_order(weights.shape.size());
+  std::swap(order[0], order[1]);
+  std::rotate(order.begin(), order.begin() + 2, order.end());
+  return Lazy::stored(at.out.copy(weights.transposed(order)), weights.shape, order);
+}
 
 // Writes the zeros around `x` into memory, and takes the padding out of `window`.
 Lazy write_padding(KernelWriter& out, const Lazy& x, Window& window, const Dims& output) {
@@ -80,7 +91,7 @@ Lazy lower_channelwise(Fn combine, const Window& window, std::optional<Operand> 
 
 Lazy lower_op(const MatMul& /*op*/, const Lowering& at) {
   const Lazy a = at.out.in_memory(left_operand(at));
-  const Lazy b = right_operand(at);
+  const Lazy b = at.out.in_memory(unwidened(at.inputs[1]));
   const MatMulAnchor anchor{*a.body.as_operand(), *b.body.as_operand(), a.shape.back()};
   return Lazy::stored(at.out.anchored(at.type(), anchor, {a, b}));
 }
@@ -90,7 +101,7 @@ Lazy lower_op(const Conv& op, const Lowering& at) {
   const Dim channels = at.inputs[1].shape[1];
   const Dim filters = floor_div(shape[1], op.groups);
   const bool depthwise = is_depthwise(at.node);
-  const Lazy stored = depthwise ? at.out.in_memory(at.inputs[1]) : right_operand(at);
+  const Lazy stored = convolution_weights(at, depthwise);
   Operand weights = *stored.body.as_operand();
   const Dims by_axis = weights.access.strides;
   Dims& strides = weights.access.strides;

@@ -19,6 +19,17 @@ bool worth_splitting(const Dims& kept, const Dims& reduced) {
   return always_at_most(product(kept), kFewResults) && !always_at_most(product(reduced), kShort);
 }
 
+// Results that lie side by side in the operand are summed together, 64 to a thread.
+bool has_few_columns(const Lazy& x, const Dims& kept, const Dims& reduced) {
+  constexpr std::int64_t kFewColumns = 128;
+  constexpr double kShort = 1 << 11;
+  const std::vector<int> order = x.best_order();
+  const auto is_long = [&](int axis) { return x.shape[axis] != 1; };
+  const auto innermost = std::find_if(order.rbegin(), order.rend(), is_long);
+  return innermost != order.rend() && *innermost < std::ssize(kept) &&
+         always_at_most(product(kept), kFewColumns) && product(reduced).estimate() >= kShort;
+}
+
 // `order` with `axes` moved to its end, and otherwise as it is.
 std::vector<int> with_last(const std::vector<int>& axes, const std::vector<int>& order) {
   std::vector<int> front;
@@ -62,7 +73,7 @@ Lazy lower_op(const Reduce& op, const Lowering& at) {
   const auto first_reduced = x.shape.end() - std::ssize(op.axes);
   const Dims kept(x.shape.begin(), first_reduced);
   Dims reduced(first_reduced, x.shape.end());
-  if (worth_splitting(kept, reduced)) {
+  if (worth_splitting(kept, reduced) || has_few_columns(x, kept, reduced)) {
     x = reduce_to_parts(at.out, op.combine, x, kept, reduced);
     reduced = {kParts};
   }

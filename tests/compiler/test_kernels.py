@@ -55,6 +55,18 @@ def test_matmul_with_every_size_free(runner):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_matmul_by_a_transposed_input_of_a_fixed_size(runner, dtype):
+    """Whole squares of the transposition, then ragged ones, then slices that cut through them."""
+    source = model(f"""({dtype}[7, 128] a, {dtype}[64, 128] u, {dtype}[7, 21] b, {dtype}[35, 21] v,
+            {dtype}[7, 784] c, {dtype}[64, 784] w) => ({dtype}[?] x, {dtype}[?] y, {dtype}[?] z) {{
+        x = Gemm<transB = 1>(a, u)
+        y = Gemm<transB = 1>(b, v)
+        z = Gemm<transB = 1>(c, w)
+    }}""")
+    check(runner(source), source)
+
+
 def test_a_long_product_of_like_terms_keeps_its_digits(runner):
     run = runner(model("(float[1, k] x, float[k, 1] w) => (float[?] y) { y = MatMul(x, w) }"))
     y = run({"x": np.full((1, 50000), 0.1, "f"), "w": np.ones((50000, 1), "f")})["y"]
@@ -152,6 +164,29 @@ def test_reduction_over_each_set_of_axes(runner, operator):
         **{f"axes{i}": axes for i, axes in enumerate(choices)},
     )
     check(runner(source), source, *sizes(a=[1, 41], c=[1, 7, 16, 83]))
+
+
+def test_reduction_down_long_columns_and_by_a_factor_for_each_row(runner):
+    source = model(
+        f"(float[m, n, 70] x, float[m, 5, 37] z, float[5, 1] f) => ({outputs(2)}) {{"
+        """ y0 = ReduceMean(x, both)
+            p = Mul(z, f)
+            y1 = ReduceSum(p, second)
+        }""",
+        both=np.array([0, 1]),
+        second=np.array([1]),
+    )
+    check(runner(source), source, *sizes(m=[1, 3], n=[1, 11, 800]))
+
+
+def test_scattered_rows_add_up_where_their_indices_repeat(runner):
+    source = model(
+        """(float[4, n] x, float[5, n] rows) => (float[?] y) {
+            y = ScatterND<reduction = "add">(x, indices, rows)
+        }""",
+        indices=np.array([[3], [0], [3], [-1], [1]]),
+    )
+    check(runner(source), source, *sizes(n=[1, 16, 37]))
 
 
 def test_softmax_and_normalisation(runner):

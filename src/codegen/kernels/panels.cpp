@@ -2,12 +2,14 @@
 
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/transpose.h"
 
 namespace ingot::codegen {
 
 Ptr Panels::slice(const Exprs& batch, Expr panel, Expr begin, Expr end) {
-  if (!packing_) return pack(batch, panel, begin, end);
-  return widened(stored_slice(batch, panel, begin), end - begin).as(tiling_.dtype);
+  if (packing_) return widened(stored_slice(batch, panel, begin), end - begin).as(tiling_.dtype);
+  return is_stored_by_columns() ? pack_columns(batch, panel, begin, end)
+                                : pack(batch, panel, begin, end);
 }
 
 Expr Panels::columns_in(Expr panel) {
@@ -72,6 +74,40 @@ Ptr Panels::pack(const Exprs& batch, Expr panel, Expr begin, Expr end) {
     when(columns < tiling_.width(), [&] { to.store(0, {tiling_.width()}); });
     vector_loop(0, columns, lanes, divides(lanes, gemm_.n), [&](Expr j, const Lanes& active) {
       (to + j).store(load(batch, row, panel * tiling_.width() + j, active), {lanes});
+    });
+  });
+  return slice;
+}
+
+bool Panels::is_stored_by_columns() const {
+  const Dims& strides = gemm_.right.access.strides;
+  return gemm_.depth.size() == 1 && gemm_.right.buffer->dtype == tiling_.dtype &&
+         tiling_.group == 1 && strides[strides.size() - 2] == 1 && strides.back() != 1 &&
+         !always_at_most(gemm_.depth[0], tiling_.lanes / 2 - 1);
+}
+
+// Transposes squares in registers. A gather would take a cache line for each element, and where
+// columns lie a power of two apart, all from one set.
+Ptr Panels::pack_columns(const Exprs& batch, Expr panel, Expr begin, Expr end) {
+  const int lanes = tiling_.lanes;
+  const int width = tiling_.width();
+  const graph::Access& access = gemm_.right.access;
+  const Ptr slice = task_.scratch(tiling_.dtype, ceil_div(slice_depth_, lanes) * lanes * width);
+  const Ptr corner =
+      task_.input(gemm_.right.buffer) + offset_of(task_, access, joined(batch, {0, panel * width}));
+  const Expr last = columns_in(panel) - 1;
+  const bool exactly = divides(lanes, gemm_.depth[0]) && divides(lanes, slice_depth_);
+  loop(0, width, lanes, [&](Expr j) {
+    vector_loop(begin, end, lanes, exactly, [&](Expr row, const Lanes& active) {
+      Exprs columns;
+      for (int i = 0; i < lanes; ++i) {
+        // The last column fills the rest of its panel.
+        const Expr column = divides(width, gemm_.n) ? j + i : min(j + i, last);
+        columns.push_back((corner + (column * task_(access.strides.back()) + row)).load(active));
+      }
+      const Exprs rows = interleaved(columns, lanes);
+      const Ptr to = slice + ((row - begin) * width + j);
+      for (int i = 0; i < lanes; ++i) (to + i * width).store(rows[i], {lanes});
     });
   });
   return slice;

@@ -28,6 +28,8 @@ class Panels {
   Ptr stored_slice(const Exprs& batch, Expr panel, Expr begin);
   Ptr widened(Ptr slice, Expr rows);
   Ptr pack(const Exprs& batch, Expr panel, Expr begin, Expr end);
+  [[nodiscard]] bool is_stored_by_columns() const;
+  Ptr pack_columns(const Exprs& batch, Expr panel, Expr begin, Expr end);
   Expr load(const Exprs& batch, Expr row, Expr column, const Lanes& active);
   Ptr scratch();
 

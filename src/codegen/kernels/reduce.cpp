@@ -4,6 +4,7 @@
 #include "codegen/kernels/body.h"
 #include "codegen/kernels/kernels.h"
 #include "codegen/kernels/loops.h"
+#include "codegen/kernels/transpose.h"
 
 namespace ingot::codegen {
 namespace {
@@ -94,13 +95,22 @@ void reduce_across_lanes(StageContext& context, const ReduceAnchor& anchor) {
   });
 }
 
+bool suits_columns(const StageContext& context, const ReduceAnchor& anchor) {
+  const Dims& kept = context.stage().shape;
+  const graph::Body& input = anchor.input;
+  if (kept.size() <= (anchor.partial ? 1 : 0) || !reads_along(input, kept.size() - 1)) return false;
+  const std::size_t row_axis = kept.size() + anchor.extents.size() - 1;
+  if (!reads_along(input, row_axis)) return true;
+  // What lies in rows may be no more than a factor for each step.
+  return !needs_no_gather(input, row_axis) && needs_no_gather(input, kept.size() - 1) &&
+         (always_at_most(anchor.extents.back(), kept.back()) ||
+          always_at_most(context.lanes(input.dtype()), kept.back()));
+}
+
 }  // namespace
 
 void emit_stage(StageContext& context, const ReduceAnchor& anchor) {
-  const std::size_t kept = context.stage().shape.size();
-  const bool has_columns = kept > (anchor.partial ? 1 : 0);
-  const bool rows_are_contiguous = reads_along(anchor.input, kept + anchor.extents.size() - 1);
-  if (has_columns && !rows_are_contiguous && reads_along(anchor.input, kept - 1)) {
+  if (suits_columns(context, anchor)) {
     reduce_across_lanes(context, anchor);
   } else {
     reduce_along_lanes(context, anchor);

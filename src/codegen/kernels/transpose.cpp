@@ -12,46 +12,11 @@ namespace {
 using graph::Stage;
 using graph::Term;
 
-// The first lane of each vector in turn, then the second of each, and so on.
-Exprs interleaved(const Exprs& vectors, int lanes) {
-  const auto count = static_cast<int>(vectors.size());
-  Exprs result;
-  // Shuffles take two operands, so many vectors go in rounds of pairs.
-  if (count > 2 && count % 2 == 0) {
-    std::array<Exprs, 2> halves;
-    for (int i = 0; i < count; ++i) halves[i % 2].push_back(vectors[i]);
-    for (Exprs& half : halves) half = interleaved(half, lanes);
-    for (int i = 0; i < count / 2; ++i) {
-      result = joined(result, interleaved({halves[0][i], halves[1][i]}, lanes));
-    }
-    return result;
-  }
-  for (int first = 0; first < count * lanes; first += lanes) {
-    Exprs elements;
-    for (int i = first; i < first + lanes; ++i)
-      elements.push_back(lane(vectors[i % count], i / count));
-    result.push_back(from_lanes(elements));
-  }
-  return result;
-}
-
 // Rows as short as an image's colours are stored several to a vector.
 bool has_short_rows(const Stage& stage, std::size_t axis) {
   constexpr std::int64_t kShortRow = 4;
   const std::int64_t length = stage.shape.back().constant().value_or(0);
   return length > 0 && length <= kShortRow && stage.store.strides[axis] == length;
-}
-
-// Whether every load is consecutive or still along `axis`.
-bool reads_along(const graph::Body& body, std::size_t axis) {
-  std::vector<bool> changes;
-  for (const Term& term : body.terms) {
-    const Dim stride = term.has_access() ? term.operand.access.strides[axis] : 0;
-    const bool follows = std::ranges::any_of(term.arguments, [&](int i) { return changes[i]; });
-    if (term.kind == Term::Kind::kLoad && (follows || (stride != 0 && stride != 1))) return false;
-    changes.push_back(follows || stride != 0);
-  }
-  return true;
 }
 
 // An axis that the stage reads along, unless the last serves as well.
@@ -64,8 +29,8 @@ std::optional<std::size_t> axis_of_reading(const Stage& stage) {
   if (stage.shape.size() < 2 || stage.store.strides.back() != 1) return {};
   const std::size_t last = stage.shape.size() - 1;
   for (std::size_t axis = last; axis-- > 0;) {
-    if (reads_along(stage.body, axis) && moves_along(axis) &&
-        (!reads_along(stage.body, last) || has_short_rows(stage, axis))) {
+    if (needs_no_gather(stage.body, axis) && moves_along(axis) &&
+        (!needs_no_gather(stage.body, last) || has_short_rows(stage, axis))) {
       return axis;
     }
   }
@@ -119,6 +84,39 @@ struct Tiles {
 };
 
 }  // namespace
+
+bool needs_no_gather(const graph::Body& body, std::size_t axis) {
+  std::vector<bool> changes;
+  for (const Term& term : body.terms) {
+    const Dim stride = term.has_access() ? term.operand.access.strides[axis] : 0;
+    const bool follows = std::ranges::any_of(term.arguments, [&](int i) { return changes[i]; });
+    if (term.kind == Term::Kind::kLoad && (follows || (stride != 0 && stride != 1))) return false;
+    changes.push_back(follows || stride != 0);
+  }
+  return true;
+}
+
+Exprs interleaved(const Exprs& vectors, int lanes) {
+  const auto count = static_cast<int>(vectors.size());
+  Exprs result;
+  // Shuffles take two operands, so many vectors go in rounds of pairs.
+  if (count > 2 && count % 2 == 0) {
+    std::array<Exprs, 2> halves;
+    for (int i = 0; i < count; ++i) halves[i % 2].push_back(vectors[i]);
+    for (Exprs& half : halves) half = interleaved(half, lanes);
+    for (int i = 0; i < count / 2; ++i) {
+      result = joined(result, interleaved({halves[0][i], halves[1][i]}, lanes));
+    }
+    return result;
+  }
+  for (int first = 0; first < count * lanes; first += lanes) {
+    Exprs elements;
+    for (int i = first; i < first + lanes; ++i)
+      elements.push_back(lane(vectors[i % count], i / count));
+    result.push_back(from_lanes(elements));
+  }
+  return result;
+}
 
 bool emit_if_transposition(StageContext& context) {
   const Stage& stage = context.stage();
