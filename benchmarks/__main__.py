@@ -18,6 +18,7 @@ from benchmarks import (
     serving_speed,
     sessions,
     timing,
+    training,
 )
 from benchmarks.cases import CASES, GROUPS, SUITE, Case
 from models import zoo
@@ -34,7 +35,7 @@ ONE_MODEL_PARTS = {
 START_UP_PARTS = {"compile": compilation.measure, "cache": caching.measure, "load": loading.measure}
 # What those run on, unless models are named.
 START_UP_MODELS = ("minilm", "resnet50", "mobilenetv2", "mlp")
-PARTS = ("speed", "avx2", "fma", *START_UP_PARTS, *ONE_MODEL_PARTS, "python", "zoo")
+PARTS = ("speed", "avx2", "fma", *START_UP_PARTS, *ONE_MODEL_PARTS, "python", "train", "zoo")
 
 
 def positive(text: str) -> int:
@@ -57,8 +58,12 @@ def parse_arguments() -> argparse.Namespace:
         help=f"the parts to run ({', '.join(PARTS)}) and what to run them on "
         f"({', '.join(selectors)}); all of either kind if none is named, except zoo",
     )
-    parser.add_argument("--threads", type=positive, help="of speed, avx2 and fma; else 1 and 2")
-    parser.add_argument("--rounds", type=positive, default=timing.ROUNDS, help="of speed and avx2")
+    parser.add_argument(
+        "--threads", type=positive, help="of speed, avx2, fma and train; else 1 and 2"
+    )
+    parser.add_argument(
+        "--rounds", type=positive, default=timing.ROUNDS, help="of speed, avx2 and train"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draws the suite's speed")
     arguments = parser.parse_intermixed_args()
     for name in arguments.names:
@@ -77,7 +82,7 @@ def default_parts(named: list[Case]) -> list[str]:
     unwanted = ["zoo"]  # It downloads gigabytes.
     if named:
         models = {case.model for case in named}
-        unwanted += ["fma", "python"]
+        unwanted += ["fma", "python", "train"]
         unwanted += [part for part, (model, _) in ONE_MODEL_PARTS.items() if model not in models]
     return [part for part in PARTS if part not in unwanted]
 
@@ -92,6 +97,8 @@ def main() -> None:
             measure(zoo.path(model))
     if "python" in parts:
         python_models.measure()
+    if "train" in parts:
+        training.measure(threads, arguments.rounds)
     if "zoo" in parts:
         compilation.measure_zoo()
     for part, measure in START_UP_PARTS.items():

@@ -1,5 +1,7 @@
 """PyTorch models that give their own loss, for the tests and the benchmark of training."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -18,7 +20,7 @@ class Classifier(nn.Module):
 
 def mlp(*widths):
     layers = []
-    for shape in zip(widths, widths[1:], strict=False):
+    for shape in pairwise(widths):
         layers += [nn.Linear(*shape), nn.ReLU()]
     return Classifier(*layers[:-1])
 
@@ -26,7 +28,7 @@ def mlp(*widths):
 def cnn(side, channels, classes):
     """Each block halves the side. A bias would be cancelled by the normalisation after it."""
     layers = []
-    for before, after in zip(channels, channels[1:], strict=False):
+    for before, after in pairwise(channels):
         convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
         side //= 2
