@@ -10,6 +10,8 @@ endif()
 
 # Linking as C, without libstdc++, proves that nothing here needs it.
 add_compile_options(-fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
+# Lets ingot_run inline the checks that it shares with the trainer.
+add_compile_options(-fno-semantic-interposition)
 add_compile_definitions(_FILE_OFFSET_BITS=64)
 add_link_options(LINKER:--gc-sections LINKER:--no-undefined)
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")

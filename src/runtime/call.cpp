@@ -22,8 +22,9 @@ namespace {
 
 constexpr std::int32_t kNeverCancelled = 0;
 
-[[gnu::cold]] ingot_status wrong_count(const char* what, std::span<const ingot_tensor_spec> specs,
-                                       std::size_t count) {
+[[gnu::cold, gnu::noinline]] ingot_status wrong_count(const char* what,
+                                                      std::span<const ingot_tensor_spec> specs,
+                                                      std::size_t count) {
   Text names;
   for (const ingot_tensor_spec& spec : specs) {
     names.append("%s'%s'", &spec == specs.data() ? "" : ", ", spec.name);
@@ -32,7 +33,8 @@ constexpr std::int32_t kNeverCancelled = 0;
                     specs.size() == 1 ? "" : "s", names.c_str(), count);
 }
 
-[[gnu::cold]] ingot_status wrong_shape(const ingot_tensor_spec& spec, const ingot_input& input) {
+[[gnu::cold, gnu::noinline]] ingot_status wrong_shape(const ingot_tensor_spec& spec,
+                                                      const ingot_input& input) {
   Text expected;
   Text got;
   if (input.rank != spec.rank) {
@@ -317,9 +319,12 @@ ingot_status call(const Callee& callee, const ingot_abi_tensor* inputs, ingot_ou
   return Call(callee, options, threads, workspace, outputs).run(inputs);
 }
 
-ingot_status run_main(const ingot_executable& executable, const TrainingState* state,
-                      std::span<const ingot_input> inputs, std::span<ingot_output> outputs,
-                      const ingot_run_options* given_options) {
+// With its checks inlined, which is a twentieth of the shortest call.
+[[gnu::flatten]] ingot_status run_main(const ingot_executable& executable,
+                                       const TrainingState* state,
+                                       std::span<const ingot_input> inputs,
+                                       std::span<ingot_output> outputs,
+                                       const ingot_run_options* given_options) {
   ingot_run_options options{};
   std::int32_t threads = 0;
   INGOT_TRY(prepare_call(executable, given_options, options, threads));

@@ -369,7 +369,7 @@ std::vector<double> FakeTraining::state() const {
   return values;
 }
 
-std::string FakeTraining::snapshot() {
+std::string FakeTraining::snapshot() const {
   const std::string path = testing::TempDir() + "snapshot" + std::to_string(getpid());
   EXPECT_EQ(ingot_trainer_save(trainer, path.c_str()), INGOT_OK);
   std::ostringstream bytes;

@@ -54,7 +54,7 @@ class FakeTraining {
   /// The last element of each state tensor.
   [[nodiscard]] std::vector<double> state() const;
   /// All that a checkpoint would hold.
-  std::string snapshot();
+  [[nodiscard]] std::string snapshot() const;
   [[nodiscard]] float loss(std::size_t micro_batch) const;
   [[nodiscard]] std::array<std::uint64_t, 2> random(std::size_t micro_batch) const;
 
