@@ -16,7 +16,7 @@ import ingot
 from benchmarks import report, timing
 from training import torch_networks
 
-BATCHES = 8  # Taken in turn. Their labels are random, so that the gradients do not vanish soon.
+BATCHES = 8  # Taken in turn.
 CHECKED_UPDATES = 3
 MICRO_BATCHES = 8
 
@@ -199,10 +199,12 @@ def _measure_recomputation(work: Work, rounds: int) -> None:
     report.print_heading(
         "Recomputation",
         "The transformer with 16 layers, on 1 thread. The arena is the compile report's. The "
-        "measured memory is what the first step adds to the process's peak, less the gradients.",
+        "growth is what the first step adds to the process's peak resident memory. Of that, the "
+        "activations are all but the gradients and the second copy of the weights and moments.",
         "recompute",
         "arena",
-        "measured",
+        "growth",
+        "activations",
         "a step",
     )
     steps, memory = {}, {}
@@ -210,13 +212,14 @@ def _measure_recomputation(work: Work, rounds: int) -> None:
         session = work.session(threads=1, recompute=recompute)
         session.prepare()
         steps[recompute] = work.ingot_step(session)
-        gradients = sum(weight.nbytes for weight in session.read_weights().values())
+        weights = sum(weight.nbytes for weight in session.read_weights().values())
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before = _resident_bytes("VmRSS")
         steps[recompute]()
+        growth = _resident_bytes("VmHWM") - before
         arena = session.report()["programs"]["backward0"]["memory"]["arena_bytes"]
-        memory[recompute] = int(arena), _resident_bytes("VmHWM") - before - gradients
+        memory[recompute] = int(arena), growth, growth - 4 * weights
     _check_alike(steps)
     for recompute, seconds in _time(steps, rounds).items():
         sizes = map(report.megabytes, memory[recompute])

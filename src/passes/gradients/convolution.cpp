@@ -108,7 +108,7 @@ Expr grouped_gradient(const Conv& op, const Windows& windows, Expr g, Expr x) {
       windows.is_pointwise()
           ? by_group(x).transpose({1, 2, 0})
           : patches_of(windows, split_axis(x, 2, {op.groups, floor_div(x.extent(2), op.groups)}));
-  return matmul(patches, by_group(g).transpose({1, 0, 2}));
+  return deep_product(patches, by_group(g).transpose({1, 0, 2}));
 }
 
 Expr weights_gradient(const Conv& op, Expr g, Expr x, const Dims& shape) {

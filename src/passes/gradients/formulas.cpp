@@ -27,6 +27,23 @@ Expr spread(Expr x, int axis, std::int64_t step) {
   return split_axis(x, axis, {x.extent(axis), 1}).pad(axis + 1, 0, step - 1, 0).reshape(shape);
 }
 
+Expr deep_product(Expr a, Expr b) {
+  constexpr double kLargeResult = 1 << 15;
+  constexpr double kShortPart = 256;
+  const int rows = a.rank() - 2;
+  const Dim depth = b.extent(rows);
+  const Dims shape = joined(a.extents(0, rows + 1), {b.extent(rows + 1)});
+  if (product(shape).estimate() >= kLargeResult) return matmul(a, b);
+  for (const int parts : {8, 7, 6, 5, 4}) {
+    const std::optional<Dim> part = exact_div(depth, parts);
+    if (!part || part->estimate() < kShortPart) continue;
+    const Axes parts_first = joined(axis_range(0, rows), {rows + 1, rows, rows + 2});
+    const Expr left = split_axis(a, rows + 1, {parts, *part}).transpose(parts_first);
+    return matmul(left, split_axis(b, rows, {parts, *part})).sum({rows}).reshape(shape);
+  }
+  return matmul(a, b);
+}
+
 Expr iota(graph::Builder& builder, const Dim& count) { return {builder, builder.iota(count)}; }
 
 Expr gather(Expr data, Axes axes, const std::vector<Expr>& indices, Dims shape) {

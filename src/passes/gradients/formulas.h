@@ -25,6 +25,11 @@ Expr spread(Expr x, int axis, std::int64_t step);
 /// `x` with `axis` replaced by axes of the given extents.
 Expr split_axis(Expr x, int axis, const Dims& extents);
 
+/// matmul(a, b), for a depth that may be a whole batch. If the result is too small to share between
+/// threads, the depth is cut into parts, whose number does not depend on how many threads there
+/// are.
+Expr deep_product(Expr a, Expr b);
+
 Expr iota(graph::Builder& builder, const Dim& count);
 Expr gather(Expr data, Axes axes, const std::vector<Expr>& indices, Dims shape);
 Expr scatter(Expr data, graph::Scatter how, Expr updates, const std::vector<Expr>& indices);

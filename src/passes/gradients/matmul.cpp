@@ -74,8 +74,8 @@ void give_product(const Step& at, int index, Expr left, Expr right) {
   left = stacked(left, repeated);
   right = stacked(right, repeated);
   // The product is laid out like what it is the gradient of, which saves a transposition.
-  const Expr product = is_transposed(operand) ? transposed(matmul(transposed(right), left))
-                                              : matmul(transposed(left), right);
+  const Expr product = is_transposed(operand) ? transposed(deep_product(transposed(right), left))
+                                              : deep_product(transposed(left), right);
   if (repeated.empty()) return at.give(index, product);
   rule(*produced_by<View>(operand), {at.tape, *operand->producer, product});
 }
