@@ -47,7 +47,7 @@ Lazy left_operand(const Lowering& at) {
 // Weights that are not packed at compile time are packed for each block of pixels, so they are
 // first laid out with their filters last.
 Lazy convolution_weights(const Lowering& at, bool depthwise) {
-  const Lazy weights = depthwise ? at.inputs[1] : unwidened(at.inputs[1]);
+  Lazy weights = depthwise ? at.inputs[1] : unwidened(at.inputs[1]);
   const Operand* stored = weights.body.as_operand();
   if (stored != nullptr && known_tensor(stored->buffer) != nullptr) return weights;
   std::vector<int> order = natural_order(weights.shape.size());

@@ -31,7 +31,7 @@ Expr deep_product(Expr a, Expr b) {
   constexpr double kLargeResult = 1 << 15;
   constexpr double kShortPart = 256;
   const int rows = a.rank() - 2;
-  const Dim depth = b.extent(rows);
+  const Dim& depth = b.extent(rows);
   const Dims shape = joined(a.extents(0, rows + 1), {b.extent(rows + 1)});
   if (product(shape).estimate() >= kLargeResult) return matmul(a, b);
   for (const int parts : {8, 7, 6, 5, 4}) {
