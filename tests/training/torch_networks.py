@@ -84,12 +84,11 @@ def exported(model, x, labels):
     weights of linear layers, and merge parameters that start out equal.
     """
     program = torch.onnx.export(
-        model.eval(),
+        model.train(),
         (x, labels),
         input_names=["x", "labels"],
         output_names=["loss"],
         optimize=False,
         verbose=False,
     )
-    model.train()
     return program.model_proto.SerializeToString()
