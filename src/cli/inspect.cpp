@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/utf8.h"
+#include "ingot/trainer.h"
 
 namespace ingot::cli {
 namespace {
@@ -65,6 +66,14 @@ void print_labels(const Executable& executable) {
   }
 }
 
+void print_training(const Executable& executable, const Json& training) {
+  print_field("training",
+              fmt::format("trainable weights {}, stages {}, accumulation factor {}. The arena and "
+                          "kernels below are for evaluation; --json has the rest",
+                          training.at("trainable").size(), training.at("stages").dump(),
+                          ingot_accumulation_factor(executable.handle())));
+}
+
 void print_kernels(const Json& kernels) {
   const auto width_of = [&](const char* key) {
     std::size_t width = 0;
@@ -110,6 +119,7 @@ void inspect(const Executable& executable, bool as_json) {
     print_field("random", "yes: equal inputs may give other outputs");
   print_field("batching", batches ? "yes: rows of the leading axis are independent"
                                   : fmt::format("no: {}", executable.batching_obstacle()));
+  if (report.contains("training")) print_training(executable, report.at("training"));
   print_field("targets", fmt::format("{}", fmt::join(targets, ", ")));
   print_field("code", variant.at("code_bytes").dump() + " bytes");
   print_field("weights", variant.at("weight_bytes").dump() + " bytes");

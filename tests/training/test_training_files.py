@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import ingot
+from programs import INGOT, call
 from training.training_cases import (
     Reference,
     assert_same,
@@ -36,6 +37,15 @@ def exported(tmp_path_factory):
     path = tmp_path_factory.mktemp("exported") / "new folder/m.ingot"
     session(2, trainable=["w1", "bias"]).compile_and_export(path)
     return path
+
+
+def test_the_command_describes_and_evaluates_a_file_that_trains(exported, tmp_path):
+    described = call(INGOT, "inspect", exported).stdout
+    assert "training  trainable weights 2, stages 1, accumulation factor 1." in described
+    assert "MatMul" in call(INGOT, "profile", exported).stdout
+    for name in ("report.html", "trace.json"):
+        call(INGOT, "profile", exported, "-o", tmp_path / name)
+        assert "MatMul" in (tmp_path / name).read_text()
 
 
 def two_stages(w0, w1, second_stage=1):

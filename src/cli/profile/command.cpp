@@ -52,7 +52,8 @@ Profile measure(const Executable& executable, std::span<const Tensor> inputs, Su
   constexpr std::int64_t kMostRuns = 1000;
   ProfileRecorder recorder(executable);
   const ProfileRecorder::Total& runs = recorder.runs();
-  std::vector<std::vector<Clock::duration>> totals(recorder.kernels().size());
+  // The recorder also counts the kernels of training, which do not run here.
+  std::vector<std::vector<Clock::duration>> totals(subject.workload.kernels.size());
   std::vector<Clock::duration> other_totals;
   while (runs.calls < kLeastRuns || (runs.calls < kMostRuns && runs.time < 1s)) {
     run_once(executable, inputs, recorder.profiler());
