@@ -5,9 +5,9 @@ add_library(ingot SHARED
   formula.cpp package.cpp profile.cpp progress_bar.cpp source.cpp targets.cpp
   $<TARGET_OBJECTS:ingot_core> $<TARGET_OBJECTS:ingot_runtime>)
 target_sources(ingot PRIVATE
-  data_flow.cpp save_model.cpp session.cpp session_state.cpp trainer.cpp training_checks.cpp
-  training_session.cpp step/array_step.cpp step/batch_runner.cpp step/callback_step.cpp
-  step/checks.cpp step/compute_thread.cpp step/lanes.cpp step/sum.cpp)
+  data_flow.cpp merged_weights.cpp save_model.cpp session.cpp session_state.cpp trainer.cpp
+  training_checks.cpp training_session.cpp step/array_step.cpp step/batch_runner.cpp
+  step/callback_step.cpp step/checks.cpp step/compute_thread.cpp step/lanes.cpp step/sum.cpp)
 foreach(folder core runtime engine)
   ingot_export_headers(ingot ${folder})
 endforeach()

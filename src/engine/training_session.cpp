@@ -1,5 +1,6 @@
 #include "core/fail.h"
 #include "core/log.h"
+#include "engine/merged_weights.h"
 #include "engine/save_model.h"
 #include "engine/session_state.h"
 #include "engine/trainer.h"
@@ -70,6 +71,7 @@ class TrainingState final : public SessionState {
   }
 
   void on_adopt(const SessionBuild& build, OpenModel& model) override {
+    warn_of_merged_weights(model.source()->read().graph, build.executable);
     // Otherwise it starts on first use: a file for another processor can only be exported.
     if (trainer_.has_started() || !build.weights.empty()) {
       trainer_.start(build.executable, build.weights);

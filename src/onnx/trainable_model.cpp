@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 
 #include "core/fail.h"
+#include "graph/scalar.h"
 #include "onnx/anchors.h"
 #include "onnx/import.h"
 #include "onnx/reader.h"
@@ -15,6 +17,9 @@ namespace {
 
 constexpr std::size_t kMeanInput = 3;
 constexpr std::size_t kVarianceInput = 4;
+constexpr std::string_view kCureForMerging =
+    "An exporter that merges equal tensors does that: export in training mode and without "
+    "optimisation (PyTorch: model.train() and optimize=False)";
 
 /// For each operator, the first of the inputs that are settings and not weights.
 constexpr auto kSettings = std::to_array<std::pair<std::string_view, std::size_t>>({
@@ -48,12 +53,33 @@ const Tensor* stored_floats(const Initializer& initializer) {
 
 bool is_wide(const Tensor* tensor) { return tensor != nullptr && size_of(tensor->dtype()) >= 4; }
 
+/// As attention's is. Weight decay would turn its infinities into NaN.
+bool is_mask(const Tensor& tensor) {
+  const std::size_t count = tensor.byte_size() / size_of(tensor.dtype());
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::isinf(graph::load(tensor, i).to_double())) return true;
+  }
+  return false;
+}
+
 /// Before opset 14, asking for the statistics is what selects training.
 bool is_in_training_mode(const NodeDef& node) {
   const auto mode = node.attributes.find("training_mode");
   if (mode == node.attributes.end()) return node.outputs.size() > 1;
   const auto* flag = std::get_if<std::int64_t>(&mode->second);
   return flag != nullptr && *flag != 0;
+}
+
+/// A scale or bias that is a setting too would be frozen without a word.
+void check_unmerged(const NodeDef& node, const std::set<std::string_view>& settings) {
+  if (!is(node, "BatchNormalization") || node.inputs.size() <= kVarianceInput) return;
+  for (const std::string& name : {node.inputs[1], node.inputs[2]}) {
+    if (!settings.contains(name)) continue;
+    fail(Code::kUnsupported,
+         "{}: '{}' cannot be trained, as it is also a statistic or an operator's setting. {}, or "
+         "name the other weights in `trainable`",
+         describe(node), name, kCureForMerging);
+  }
 }
 
 void set_dropout(GraphDef& graph, bool training, bool nested) {
@@ -108,12 +134,13 @@ TrainableModel::Names TrainableModel::usual_weights() const {
       for (std::size_t i = first; i < node->inputs.size(); ++i) settings.insert(node->inputs[i]);
     }
   }
+  for (const NodeDef* node : schedule.nodes) check_unmerged(*node, settings);
   Names names;
   for (const Initializer& each : graph.initializers) {
     const Tensor* tensor = stored_floats(each);
     if (tensor != nullptr && !tensor->shape().empty() && schedule.used.contains(each.name) &&
         !settings.contains(each.name) && !options_->shapes.contains(each.name) &&
-        !options_->constants.contains(each.name)) {
+        !options_->constants.contains(each.name) && !is_mask(*tensor)) {
       names.push_back(each.name);
     }
   }
@@ -169,8 +196,8 @@ TrainableModel::Names TrainableModel::statistics(const Names& weights) const {
           contains(names, name)) {
         fail(Code::kUnsupported,
              "{}: its statistic '{}' cannot be updated, as it is no float32 or float64 initializer "
-             "of its own. An exporter that merges equal tensors does that: export in training mode",
-             describe(*node), name);
+             "of its own. {}",
+             describe(*node), name, kCureForMerging);
       }
       names.push_back(name);
     }

@@ -63,6 +63,15 @@ def test_a_frozen_batch_normalisation_keeps_its_statistics_unless_it_is_in_train
     np.testing.assert_allclose(marked.read_weights()["mean"], X[0].mean(0) / 10, rtol=1e-4)
 
 
+def test_an_empty_micro_batch_leaves_the_statistics_alone():
+    session = session_for(normalised().replace("16", "n"), anchors=["loss"], trainable=["bias"])
+    run(session, X[0])
+    before = session.read_weights()
+    run(session, X[0, :0])
+    assert session.steps == 2
+    np.testing.assert_equal(session.read_weights(), before)
+
+
 def dropped(node, opset=21, **options):
     graph = f"""(float[100, 100] x) => (float loss) <float[1] w = {{1}}, float ratio = {{0.25}},
         bool no = {{0}}, bool yes = {{1}}> {{
@@ -142,6 +151,39 @@ def test_only_the_chosen_weights_train_though_others_are_equal(trainable, expect
         np.testing.assert_allclose(weights[name], value, rtol=1e-6)
 
 
+def test_a_mask_of_infinities_is_no_weight():
+    model = parse_model("""(float[3] x) => (float loss) <float[3] w = {1, 1, 1}> {
+        h = Mul(x, w)
+        masked = Add(h, mask)
+        y = Softmax(masked)
+        loss = ReduceSumSquare<keepdims = 0>(y)
+    }""")
+    mask = np.array([0, 0, -np.inf], np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
+    session = session_for(model, optimizer=ingot.SGD(0.1, weight_decay=0.1))
+    run(session, X[0, 0])
+    assert run(session, X[0, 0])["y"][2] == 0
+    assert list(session.read_weights()) == ["w"]
+
+
+@pytest.mark.parametrize(
+    ("values", "second_use", "warns"),
+    [
+        ("0, 0, 0", "y = Add(h, w)", True),
+        ("1, 2, 3", "alias = Identity(w) y = Add(h, alias)", True),
+        ("1, 2, 3", "y = Add(h, w)", False),
+        ("0, 0, 0", "y = Tanh(h)", False),
+    ],
+)
+def test_weights_that_look_merged_get_a_warning(values, second_use, warns, caplog):
+    session_for(f"""(float[3] x) => (float loss) <float[3] w = {{{values}}}> {{
+        h = Add(x, w)
+        {second_use}
+        loss = ReduceSumSquare<keepdims = 0>(y)
+    }}""").prepare()
+    assert ("an exporter merged: 'w'. They will train as tied" in caplog.text) == warns
+
+
 def test_a_frozen_weight_is_packed_once_for_all_programs_that_read_it_alike():
     model = parse_model("""(float[n, 256] x) => (float loss) {
         h = MatMul(x, frozen)
@@ -168,6 +210,11 @@ def test_a_frozen_weight_is_packed_once_for_all_programs_that_read_it_alike():
             normalised("m = Identity(mean) y = BatchNormalization(h, scale, bias, m, variance)"),
             {},
             "its statistic 'm' cannot be updated",
+        ),
+        (
+            normalised("y = BatchNormalization(h, scale, bias, bias, scale)"),
+            {},
+            "'scale' cannot be trained, as it is also a statistic",
         ),
         (
             "(float x) => (float loss) { y = Neg(x) loss = Abs(y) }",

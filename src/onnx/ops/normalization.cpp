@@ -56,8 +56,12 @@ Outputs batch_normalization(Node& node) {
   const Expr deviation = x - mean;
   const Expr variance = (deviation * deviation).mean(axes);
   const Expr y = deviation * (parameter(1) / sqrt(variance + epsilon(node))) + parameter(2);
+  // An empty batch has no statistics, and must not leave NaN in the running ones.
+  const Expr is_empty = equal(node.scalar(DType::kInt64, 0), x.size());
   const auto running = [&](int index, Expr current) {
-    return like_input(parameter(index) * momentum + current * (1 - momentum), index);
+    const Expr before = parameter(index);
+    return like_input(select(is_empty, before, before * momentum + current * (1 - momentum)),
+                      index);
   };
   return {like_input(y, 0), running(3, mean), running(4, variance), like_input(mean, 3),
           like_input(variance, 4)};
