@@ -70,10 +70,30 @@ bool is_in_training_mode(const NodeDef& node) {
   return flag != nullptr && *flag != 0;
 }
 
+/// Sees through the nodes that only rename or convert a tensor. It points into the nodes.
+class Originals {
+ public:
+  /// Each node comes after those that it depends on.
+  explicit Originals(const std::vector<const NodeDef*>& nodes) {
+    for (const NodeDef* node : nodes) {
+      const bool copies = is(*node, "Identity") || is(*node, "Cast") || is(*node, "CastLike");
+      if (copies && !node->inputs.empty()) originals_[node->outputs[0]] = of(node->inputs[0]);
+    }
+  }
+
+  [[nodiscard]] std::string_view of(std::string_view name) const {
+    return originals_.contains(name) ? originals_.at(name) : name;
+  }
+
+ private:
+  std::map<std::string_view, std::string_view> originals_;
+};
+
 /// A scale or bias that is a setting too would be frozen without a word.
-void check_unmerged(const NodeDef& node, const std::set<std::string_view>& settings) {
+void check_unmerged(const NodeDef& node, const Originals& originals,
+                    const std::set<std::string_view>& settings) {
   if (!is(node, "BatchNormalization") || node.inputs.size() <= kVarianceInput) return;
-  for (const std::string& name : {node.inputs[1], node.inputs[2]}) {
+  for (const auto name : {originals.of(node.inputs[1]), originals.of(node.inputs[2])}) {
     if (!settings.contains(name)) continue;
     fail(Code::kUnsupported,
          "{}: '{}' cannot be trained, as it is also a statistic or an operator's setting. {}, or "
@@ -127,14 +147,17 @@ TrainableModel::Names TrainableModel::usual_weights() const {
   graph.outputs = {loss_};
   Schedules schedules;
   const Schedule& schedule = add_schedule(graph, schedules);
+  const Originals originals(schedule.nodes);
   std::set<std::string_view> settings;
   for (const NodeDef* node : schedule.nodes) {
     for (const auto& [type, first] : kSettings) {
       if (!is(*node, type)) continue;
-      for (std::size_t i = first; i < node->inputs.size(); ++i) settings.insert(node->inputs[i]);
+      for (std::size_t i = first; i < node->inputs.size(); ++i) {
+        settings.insert(originals.of(node->inputs[i]));
+      }
     }
   }
-  for (const NodeDef* node : schedule.nodes) check_unmerged(*node, settings);
+  for (const NodeDef* node : schedule.nodes) check_unmerged(*node, originals, settings);
   Names names;
   for (const Initializer& each : graph.initializers) {
     const Tensor* tensor = stored_floats(each);
@@ -173,10 +196,11 @@ TrainableModel::Names TrainableModel::checked_weights(const Names& names) const 
 std::vector<const NodeDef*> TrainableModel::training_normalizations(const Names& weights) const {
   Schedules schedules;
   std::vector<const NodeDef*> nodes = add_schedule(model_.graph, schedules).nodes;
+  const Originals originals(nodes);
   std::erase_if(nodes, [&](const NodeDef* node) {
     if (!is(*node, "BatchNormalization") || node->inputs.size() <= kVarianceInput) return true;
-    return !is_in_training_mode(*node) && !contains(weights, node->inputs[1]) &&
-           !contains(weights, node->inputs[2]);
+    return !is_in_training_mode(*node) && !contains(weights, originals.of(node->inputs[1])) &&
+           !contains(weights, originals.of(node->inputs[2]));
   });
   return nodes;
 }

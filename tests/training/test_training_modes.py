@@ -63,6 +63,19 @@ def test_a_frozen_batch_normalisation_keeps_its_statistics_unless_it_is_in_train
     np.testing.assert_allclose(marked.read_weights()["mean"], X[0].mean(0) / 10, rtol=1e-4)
 
 
+def test_a_renamed_or_converted_operand_keeps_its_role():
+    nodes = """s = Identity(scale) b = Cast<to = 1>(bias)
+        n = BatchNormalization(h, s, b, mean, variance)
+        y = Pow(n, exponent) exponent = Cast<to = 1>(power)"""
+    session = session_for(
+        normalised(nodes).replace("<float[3] w", "<double[1] power = {2}, float[3] w")
+    )
+    run(session, X[0])
+    weights = session.read_weights()
+    assert "power" not in weights
+    np.testing.assert_allclose(weights["mean"], X[0].mean(0) / 10, rtol=1e-4)
+
+
 def test_an_empty_micro_batch_leaves_the_statistics_alone():
     session = session_for(normalised().replace("16", "n"), anchors=["loss"], trainable=["bias"])
     run(session, X[0])
@@ -119,6 +132,13 @@ def test_masks_repeat_with_the_seed_and_are_otherwise_independent():
     shifted = [np.roll(first[:1], distance, axis=1) for distance in (1, 2, 100)]
     correlations = np.corrcoef(np.concatenate([first, masks(1), masks(0, 2), *shifted]))
     assert np.abs(correlations - np.eye(len(correlations))).max() < 0.045  # 4.5 sigma.
+
+
+def test_anchoring_another_dropout_changes_no_mask():
+    def mask(*others):
+        return run(dropped("z = Dropout(x) y = Dropout(h)", anchors=["y", *others]), ONES)["y"]
+
+    np.testing.assert_array_equal(mask("z"), mask())
 
 
 MIXED = """(float[3] x) => (float loss)

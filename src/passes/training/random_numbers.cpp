@@ -1,5 +1,9 @@
 #include "passes/training/random_numbers.h"
 
+#define XXH_INLINE_ALL
+#include <fmt/format.h>
+#include <xxhash.h>
+
 #include <unordered_map>
 
 #include "graph/notation.h"
@@ -37,14 +41,22 @@ struct Stream {
   std::uint64_t number;
   std::vector<Value*> iterations;  ///< Of the loops around it.
 };
-using Streams = std::unordered_map<const Node*, Stream>;
+
+struct Streams {
+  /// Goes by the node's name and not its place, which depends on what else is anchored.
+  void add(const Node& node, const Random& random, const std::vector<Value*>& iterations) {
+    const std::string name = fmt::format("{}", fmt::join(node.sources, ","));
+    const std::uint64_t salt = ++namesakes[name] << 32 | random.seed.value_or(0);
+    of.emplace(&node, Stream{XXH64(name.data(), name.size(), salt), iterations});
+  }
+
+  std::unordered_map<const Node*, Stream> of;
+  std::unordered_map<std::string, std::uint64_t> namesakes;
+};
 
 void find_streams(const Graph& graph, const std::vector<Value*>& iterations, Streams& streams) {
   for (const auto& node : graph.nodes) {
-    if (const auto* random = node->as<Random>()) {
-      const std::uint64_t number = (streams.size() + 1) << 32 | random->seed.value_or(0);
-      streams.emplace(node.get(), Stream{number, iterations});
-    }
+    if (const auto* random = node->as<Random>()) streams.add(*node, *random, iterations);
     for (const Graph& region : node->regions) {
       std::vector<Value*> inner = iterations;
       if (node->as<Loop>() != nullptr) inner.push_back(region.parameters.front().get());
@@ -71,7 +83,7 @@ void hash_random_numbers(Module& module, Value* random) {
   rewrite(module, [&](Builder& builder, const Node& node) -> Value* {
     if (node.as<Random>() == nullptr) return nullptr;
     const Dims& shape = node.output()->shape;
-    const Expr key = key_of(builder, random, streams.at(&node));
+    const Expr key = key_of(builder, random, streams.of.at(&node));
     const Expr position =
         Expr(builder, builder.iota(product(shape))).reshape(shape).cast(DType::kUInt32);
     const Expr bits = mixed(mixed(position ^ key.cast(DType::kUInt32)) +
