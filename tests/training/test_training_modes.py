@@ -85,6 +85,14 @@ def test_an_empty_micro_batch_leaves_the_statistics_alone():
     np.testing.assert_equal(session.read_weights(), before)
 
 
+def test_a_statistic_that_overflows_fails_the_update():
+    session = session_for(normalised(), trainable=["bias"])
+    before = session.read_weights()
+    with pytest.raises(ingot.InvalidArgument, match="the statistic 'variance' is not finite"):
+        run(session, X[0] * np.float32(1e20))
+    np.testing.assert_equal(session.read_weights(), before)
+
+
 def dropped(node, opset=21, **options):
     graph = f"""(float[100, 100] x) => (float loss) <float[1] w = {{1}}, float ratio = {{0.25}},
         bool no = {{0}}, bool yes = {{1}}> {{

@@ -39,9 +39,9 @@ void add_gradient(const StateTensor& weight, std::byte* sum, const std::byte* ad
   });
 }
 
-bool gradient_is_finite(const StateTensor& weight, const std::byte* gradient) {
-  return weight.spec->dtype == INGOT_FLOAT32 ? all_finite<float>(gradient, weight.bytes)
-                                             : all_finite<double>(gradient, weight.bytes);
+bool all_finite(const StateTensor& tensor, const std::byte* elements) {
+  return tensor.spec->dtype == INGOT_FLOAT32 ? all_finite<float>(elements, tensor.bytes)
+                                             : all_finite<double>(elements, tensor.bytes);
 }
 
 }  // namespace ingot::runtime

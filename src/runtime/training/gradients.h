@@ -11,6 +11,7 @@ namespace ingot::runtime {
 /// sum += addend. Both lie at a multiple of INGOT_ALIGNMENT, and are padded to one with zeros.
 void add_gradient(const StateTensor& weight, std::byte* sum, const std::byte* addend, Team& team);
 
-bool gradient_is_finite(const StateTensor& weight, const std::byte* gradient);
+/// `elements` have the type of `tensor`.
+bool all_finite(const StateTensor& tensor, const std::byte* elements);
 
 }  // namespace ingot::runtime

@@ -260,6 +260,7 @@ ingot_status Step::commit(int threads) {
   INGOT_TRY(deliver_anchors());
   INGOT_TRY(ProgramCall(*this, plan_.update(), 0, plan_.accumulation_factor).run(threads));
   if (!std::isfinite(norm_)) return refuse_gradients();
+  INGOT_TRY(check_statistics());
   INGOT_TRY(check_cancel(options_));
   state_.swap();
   state_.steps = number_;
@@ -302,9 +303,21 @@ ingot_status Step::deliver_anchors() {
   return INGOT_OK;
 }
 
+// A variance can overflow while every gradient stays finite.
+ingot_status Step::check_statistics() const {
+  for (const StateTensor& tensor : plan_.state) {
+    if (tensor.kind != INGOT_STATE_STATISTIC || all_finite(tensor, state_.spare(tensor))) continue;
+    return INGOT_FAIL(INGOT_INVALID_ARGUMENT,
+                      "the statistic '%s' is not finite, so the update was not made. Look for huge "
+                      "numbers in the inputs, or lower the learning rate.",
+                      tensor.spec->name);
+  }
+  return INGOT_OK;
+}
+
 ingot_status Step::refuse_gradients() const {
   const StateTensor* culprit = std::ranges::find_if(plan_.state, [&](const StateTensor& tensor) {
-    return tensor.has_gradient && !gradient_is_finite(tensor, sum(tensor));
+    return tensor.has_gradient && !all_finite(tensor, sum(tensor));
   });
   Text cause;
   if (culprit != plan_.state.end()) {

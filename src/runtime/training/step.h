@@ -81,6 +81,7 @@ class Step {
   }
   void* supply_anchor(std::size_t index);
   ingot_status deliver_anchors();
+  [[nodiscard]] ingot_status check_statistics() const;
   [[nodiscard, gnu::cold]] ingot_status refuse_gradients() const;
 
   const ingot_executable& executable_;
