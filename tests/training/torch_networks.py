@@ -1,5 +1,6 @@
 """PyTorch models that give their own loss, for the tests and the benchmark of training."""
 
+import warnings
 from itertools import pairwise
 
 import torch
@@ -83,12 +84,14 @@ def exported(model, x, labels):
     The exporter's optimiser would fold batch normalisations into convolutions, transpose the
     weights of linear layers, and merge parameters that start out equal.
     """
-    program = torch.onnx.export(
-        model.train(),
-        (x, labels),
-        input_names=["x", "labels"],
-        output_names=["loss"],
-        optimize=False,
-        verbose=False,
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
+        program = torch.onnx.export(
+            model.train(),
+            (x, labels),
+            input_names=["x", "labels"],
+            output_names=["loss"],
+            optimize=False,
+            verbose=False,
+        )
     return program.model_proto.SerializeToString()
