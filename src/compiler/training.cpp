@@ -99,6 +99,7 @@ class TrainingCompiler {
     Value* loss = module.main.results.back();
     check_loss(*loss, options_.loss);
     std::vector<Value*> weights;
+    weights.reserve(weights_.size());
     for (std::size_t i = 0; i < weights_.size(); ++i) {
       weights.push_back(module.main.parameters[first_weight + i].get());
     }
@@ -192,7 +193,8 @@ class TrainingCompiler {
     std::map<std::string, std::string> digests = request_.training.value().weight_digests;
     for (const passes::StateTensor& tensor : training.state) digests[tensor.name] = "state";
     std::string text = request_.training.value().graph_digest;
-    for (const auto& [name, digest] : digests) text += '\0' + name + '\0' + digest;
+    for (const auto& [name, digest] : digests)
+      text += fmt::format("{0}{1}{0}{2}", '\0', name, digest);
     const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
     return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
   }

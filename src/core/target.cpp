@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 #include <map>
+#include <tuple>
 
 #include "core/edit_distance.h"
 #include "core/fail.h"
@@ -85,10 +86,10 @@ const auto& look_up(std::string_view kind, std::string_view word, const Rows& ro
     fail(Code::kInvalidArgument, "unknown {} '{}'; expected one of {}", kind, word,
          fmt::join(names, ", "));
   }
-  std::ranges::stable_sort(names, {}, [&](std::string_view each) {
+  std::ranges::sort(names, {}, [&](std::string_view each) {
     const std::string name = comparable(each);
     const bool overlaps = name.find(wanted) != std::string::npos || wanted.starts_with(name);
-    return std::pair(!overlaps, edit_distance(wanted, name));
+    return std::tuple(!overlaps, edit_distance(wanted, name), each);
   });
   names.resize(kNearest);
   fail(Code::kInvalidArgument, "unknown {} '{}'; the nearest names are {}{}", kind, word,
@@ -192,11 +193,11 @@ bool tells(const Level& level, std::string_view feature) {
   return std::ranges::count(split_at_commas(level.telling_features), feature) > 0;
 }
 
-const Level& level_with(const Level& current, std::string_view feature) {
+const Level& level_with(const Target& target, std::string_view feature) {
   for (const Level& level : levels()) {
-    if (level.runs(current) && tells(level, feature)) return level;
+    if (level.runs(*target.level) && tells(level, feature)) return level;
   }
-  return current;
+  return *target.level;
 }
 
 const Level& level_without(const Target& target, std::string_view feature) {
@@ -217,7 +218,7 @@ const Level& level_without(const Target& target, std::string_view feature) {
 void apply_attributes(Target& target, const std::vector<std::string>& attributes) {
   for (const std::string& attribute : attributes) {
     const std::string_view feature = feature_in(target, attribute);
-    if (attribute[0] == '+') target.level = &level_with(*target.level, feature);
+    if (attribute[0] == '+') target.level = &level_with(target, feature);
   }
   const Level& raised = *target.level;
   for (const std::string& attribute : attributes) {

@@ -139,7 +139,9 @@ Parts complete(const Step& step, std::unordered_map<const Node*, std::int64_t> n
   }
 
   std::set<std::int64_t> used;
-  for (const auto& [node, number] : numbers) used.insert(number);
+  for (const Node* node : nodes) {
+    if (numbers.contains(node)) used.insert(numbers.at(node));
+  }
   Parts parts{.count = std::max(static_cast<int>(used.size()), 1)};
   for (const Node* node : nodes) {
     const auto number = numbers.contains(node) ? used.find(numbers.at(node)) : used.begin();
