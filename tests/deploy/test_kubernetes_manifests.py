@@ -56,6 +56,17 @@ def test_defaults(small):
     assert list_endpoints() == []
 
 
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("kubeconfig", "other"), ("context", "other"), ("url", "http://127.0.0.1")],
+)
+def test_a_dry_run_warns_of_an_option_that_only_a_cluster_needs(small, caplog, option, value):
+    objects = printed(small)
+    assert "no effect" not in caplog.text
+    assert printed(small, **{option: value}) == objects
+    assert f"'{option}' has no effect in a dry run" in caplog.text
+
+
 @pytest.mark.parametrize("instance_type", [None, "ml.c5.xlarge"])
 @pytest.mark.parametrize("length", [2, 1000])
 def test_a_damaged_executable_is_refused_by_its_name(small, tmp_path, length, instance_type):

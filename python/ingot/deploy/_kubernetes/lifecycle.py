@@ -47,6 +47,9 @@ class Platform:
     def manifests(self, name: str, release: Release) -> str:
         """Reads no kubeconfig and calls no cluster."""
         options = _options_of(name, release)
+        for option in ("kubeconfig", "context", "url"):
+            if getattr(options, option) is not None:
+                _log.warning("the option '%s' has no effect in a dry run", option)
         base = object_name(name, options.namespace, kserve=options.kserve)
         return as_yaml(make_manifests(name, base, release, options).objects)
 
