@@ -142,8 +142,8 @@ class TensorReader {
 
   [[noreturn]] void fail_ragged() const {
     fail(Code::kInvalidArgument,
-         "input '{}': the data is ragged near element {}; send it flat, or nested as [{}]",
-         spec_.name, count_, fmt::join(shape_, ", "));
+         "input '{}': the data is ragged near element {}; give the arrays at each level one length",
+         spec_.name, count_);
   }
 
   const JsonReader& json_;
