@@ -24,8 +24,9 @@ _EXACT = """Abs Add Cast Ceil Clip Compress Concat ConcatFromSequence ConstantOf
     SequenceAt Sign Slice SpaceToDepth Split Sqrt Squeeze Sub Tile TopK Transpose Trilu Unique
     Unsqueeze Where"""
 EXACT = set(_EXACT.split())
-# ONNX Runtime accepts shapes for these that ONNX does not, or that are among Ingot's limits.
-FUSSY = {"AveragePool", "Compress", "Conv", "MaxPool", "Pad", "ReduceMean", "Reshape", "TopK"}
+# The oracle accepts shapes for these that ONNX does not, or that are among Ingot's limits.
+_FUSSY = "AveragePool Compress Conv DepthToSpace MaxPool Pad ReduceMean Reshape SpaceToDepth TopK"
+FUSSY = set(_FUSSY.split())
 MOST_ELEMENTS = 150_000
 
 
