@@ -6,6 +6,7 @@ its state in globals, so use it from one thread only.
 
 import math
 import mmap
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ _STACK_BYTES = 1 << 18
 _ALIGNMENT = 64
 _PRESENT, _WRITABLE = 1, 2
 _HLT = b"\xf4"
+# KSHIFTRW or KSHIFTLW, then the byte that names its two registers, then the count.
+_MASK_SHIFT_BY_15 = re.compile(rb"(\xc4\xe3\xf9[\x30\x32])([\xc0-\xff])\x0f")
 
 # Kinds of section.
 _CODE, _WEIGHTS, _STRINGS, _PROGRAMS, _TENSORS = 1, 2, 3, 6, 7
@@ -77,6 +80,25 @@ def _read_main(file: bytes) -> _Program:
     )
     own = tensors[first:][: inputs + outputs]
     return _Program(sections[_CODE], sections[_WEIGHTS], entry, own[:inputs], own[inputs:])
+
+
+def _with_mask_shifts_split(code: bytes) -> bytes:
+    """Bochs gives zero for a 16-bit mask shifted by 15 (bochs-emu/Bochs#844).
+
+    Each such instruction becomes a jump to the end of the code, to shift by 14 and then by 1.
+    """
+
+    def jump(source: int, target: int) -> bytes:
+        return struct.pack("<Bi", 0xE9, target - source - 5)
+
+    patched = bytearray(code)
+    for shift in _MASK_SHIFT_BY_15.finditer(code):
+        opcode, [registers] = shift.groups()
+        in_place = registers & ~7 | registers >> 3 & 7
+        patched[shift.start() : shift.start() + 5] = jump(shift.start(), len(patched))
+        patched += opcode + bytes([registers, 14]) + opcode + bytes([in_place, 1])
+        patched += jump(len(patched), shift.end())
+    return bytes(patched)
 
 
 class _Memory:
@@ -242,7 +264,7 @@ def run(
         "profile": 0,
         "math": trap(apply_math),
     }
-    code = memory.store(program.code, _PAGE)
+    code = memory.store(_with_mask_shifts_split(program.code), _PAGE)
     finish = memory.store(_HLT, _PAGE)
 
     state = _long_mode(xcr0)
