@@ -4,6 +4,7 @@ project(ingot VERSION 0.1.0 LANGUAGES C CXX)
 option(INGOT_BUILD_TESTS "Build the C++ tests" OFF)
 option(INGOT_RUNTIME_ONLY "Build only the runtime and ingot-run, as for a device"
        ${CMAKE_CROSSCOMPILING})
+option(INGOT_FUZZ "Build the parsers for libFuzzer, under ASan and UBSan; needs Clang" OFF)
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 set(INGOT_SANITIZE "" CACHE STRING "Sanitizers for the server and its tests, as for -fsanitize")
 
@@ -41,6 +42,10 @@ if(INGOT_BUILD_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests/gpu)
   ingot_sanitize(ingot_core ingot_runtime ingot ingot_server ingot_cli_serve probe-server server_test)
+endif()
+
+if(INGOT_BUILD_TESTS OR INGOT_FUZZ)
+  add_subdirectory(tests/fuzzing)
 endif()
 
 install(FILES python/_ingot_launcher.py DESTINATION .)

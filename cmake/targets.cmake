@@ -5,6 +5,12 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-
 # g++ 12 reports overlaps that cannot happen in std::string's operator+ (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
+if(INGOT_FUZZ)
+  add_compile_options(-O1 -g1 -UNDEBUG -fsanitize=address,undefined,fuzzer-no-link
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 set(INGOT_PACKAGE_DIR "${PROJECT_BINARY_DIR}/ingot" CACHE PATH
     "The Python package that binaries are built into")
 
