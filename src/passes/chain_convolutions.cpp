@@ -6,6 +6,7 @@
 #include "graph/fold.h"
 #include "graph/kernel.h"
 #include "graph/rewrite.h"
+#include "passes/kernel_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -167,9 +168,7 @@ class Chainer {
   static void join(Node& node, Node& producer, Stage stage) {
     merge_sources(producer.sources, node.sources);
     node.sources = producer.sources;
-    auto kernel = std::make_shared<const Kernel>(Kernel{{std::move(stage)}});
-    node.inputs = buffers_of(*kernel);
-    node.op = Fused{std::move(kernel)};
+    set_kernel(node, {{std::move(stage)}});
   }
 
   std::unordered_map<const Value*, int> uses_;

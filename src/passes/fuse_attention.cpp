@@ -10,6 +10,7 @@
 #include "graph/identity_view.h"
 #include "graph/kernel.h"
 #include "graph/rewrite.h"
+#include "passes/kernel_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -45,30 +46,6 @@ Body spread(Operand operand, const Dims& strides) {
   Body load = Body::load(std::move(operand));
   if (load.dtype() == DType::kFloat32) return load;
   return Body::combine({.kind = Term::Kind::kApply, .fn = Fn::kCast}, {load});
-}
-
-// The access through which `body` reads `buffer`, if there is just one, from its start.
-const Access* only_read(const Body& body, const Value* buffer) {
-  const Access* found = nullptr;
-  for (const Term& term : body.terms) {
-    if (term.operand.buffer != buffer) continue;
-    const Access& access = term.operand.access;
-    if (!term.lookups.empty() || access.offset != 0 || (found != nullptr && *found != access)) {
-      return nullptr;
-    }
-    found = &access;
-  }
-  return found;
-}
-
-// `outer` with `inner` in place of its loads of `buffer`.
-std::optional<Body> substituted(const Body& outer, const Value* buffer, Body inner) {
-  const int produced = static_cast<int>(inner.terms.size()) - 1;
-  const int value = inner.merge(outer, [&](const Term& term) {
-    return term.operand.buffer == buffer ? std::optional(produced) : std::nullopt;
-  });
-  if (value + 1 != inner.terms.size()) return {};
-  return inner;
 }
 
 // Each extent of `shape` as the factors into which the axes of `other` cut it.
@@ -201,10 +178,7 @@ class Chain {
     multiply_by_reciprocals(anchor_.scores);
 
     const Dims shape = joined(rows_, {n_});
-    auto kernel = std::make_shared<const Kernel>(
-        Kernel{{{shape, anchor_, Body::anchor(DType::kFloat32), Access::dense(shape)}}});
-    node->inputs = buffers_of(*kernel);
-    node->op = Fused{std::move(kernel)};
+    set_kernel(*node, {{{shape, anchor_, Body::anchor(DType::kFloat32), Access::dense(shape)}}});
     node->sources = sources_;
   }
 

@@ -2,6 +2,7 @@
 
 #include "graph/kernel.h"
 #include "graph/rewrite.h"
+#include "passes/kernel_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -9,22 +10,10 @@ namespace {
 
 using namespace graph;
 
-// The access through which `body` reads `buffer`, if there is just one and data does not move it.
-const Access* only_read(const Body& body, const Value* buffer) {
-  const Access* found = nullptr;
-  for (const Term& term : body.terms) {
-    if (term.operand.buffer != buffer) continue;
-    if (!term.lookups.empty() || (found != nullptr && *found != term.operand.access))
-      return nullptr;
-    found = &term.operand.access;
-  }
-  return found;
-}
-
 // `producer` with `consumer` as its epilogue, if that reads each element of `buffer` just once.
 std::optional<Stage> join(const Stage& producer, const Value* buffer, const Stage& consumer) {
   const Access* read = only_read(consumer.body, buffer);
-  if (read == nullptr || read->offset != 0 || !producer.store.is_contiguous(producer.shape) ||
+  if (read == nullptr || !producer.store.is_contiguous(producer.shape) ||
       product(consumer.shape) != product(producer.shape)) {
     return {};
   }
@@ -38,14 +27,12 @@ std::optional<Stage> join(const Stage& producer, const Value* buffer, const Stag
   if (!producer.shape.empty() && producer.shape.back() != 1 && store->strides.back() != 1)
     return {};
 
+  auto both = substituted(*body, buffer, producer.body);
+  if (!both) return {};
+
   Stage stage = producer;
   stage.store = *store;
-  const int produced = static_cast<int>(stage.body.terms.size()) - 1;
-  const int value = stage.body.merge(*body, [&](const Term& term) {
-    return term.operand.buffer == buffer ? std::optional(produced) : std::nullopt;
-  });
-  // The value must stay last, which it would not if the consumer only repeated an earlier term.
-  if (value + 1 != stage.body.terms.size()) return {};
+  stage.body = std::move(*both);
   return stage;
 }
 
@@ -73,9 +60,7 @@ void visit(Graph& graph, const std::unordered_map<const Value*, int>& uses) {
       if (!joined) continue;
       if (stage->body.as_operand() == nullptr) merge_sources(producer.sources, node->sources);
       node->sources = producer.sources;
-      auto kernel = std::make_shared<const Kernel>(Kernel{{std::move(*joined)}});
-      node->inputs = buffers_of(*kernel);
-      node->op = Fused{std::move(kernel)};
+      set_kernel(*node, {{std::move(*joined)}});
       anchored.emplace(node->output(), anchored.at(buffer));
       break;
     }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/kernel.h"
+#include "passes/kernel_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -57,19 +58,8 @@ void merge(Stage& stage) {
   }
 }
 
-void visit(Graph& graph) {
-  for (const auto& node : graph.nodes) {
-    for (Graph& region : node->regions) visit(region);
-    if (const auto* fused = node->as<Fused>()) {
-      Kernel kernel = *fused->kernel;
-      for (Stage& stage : kernel.stages) merge(stage);
-      node->op = Fused{std::make_shared<const Kernel>(std::move(kernel))};
-    }
-  }
-}
-
 }  // namespace
 
-void merge_axes(Module& module) { visit(module.main); }
+void merge_axes(Module& module) { edit_stages(module.main, merge); }
 
 }  // namespace ingot::passes

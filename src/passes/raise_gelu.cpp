@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "graph/kernel.h"
+#include "passes/kernel_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {
@@ -100,19 +101,10 @@ void raise(Body& body) {
   if (found) remove_unused_terms(body);
 }
 
-void visit(Graph& graph) {
-  for (const auto& node : graph.nodes) {
-    for (Graph& region : node->regions) visit(region);
-    if (const auto* fused = node->as<Fused>()) {
-      Kernel kernel = *fused->kernel;
-      for (Stage& stage : kernel.stages) raise(stage.body);
-      node->op = Fused{std::make_shared<const Kernel>(std::move(kernel))};
-    }
-  }
-}
-
 }  // namespace
 
-void raise_gelu(Module& module) { visit(module.main); }
+void raise_gelu(Module& module) {
+  edit_stages(module.main, [](Stage& stage) { raise(stage.body); });
+}
 
 }  // namespace ingot::passes

@@ -1,7 +1,7 @@
 // A library writes dense sums of its operands' dtype. Any epilogue that works in place on those can
 // stay; one that moves them, changes their dtype or needs the CPU becomes a kernel of its own.
 #include "graph/gpu_support.h"
-#include "passes/gpu/kernel_edits.h"
+#include "passes/gpu/product_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {

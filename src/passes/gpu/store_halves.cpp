@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "graph/fold.h"
 #include "graph/gpu_support.h"
-#include "passes/gpu/kernel_edits.h"
+#include "passes/gpu/product_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {

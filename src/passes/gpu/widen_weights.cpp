@@ -1,6 +1,6 @@
 // The weights stay as small as the model has them, and only one matmul's are wide at a time.
 #include "graph/gpu_support.h"
-#include "passes/gpu/kernel_edits.h"
+#include "passes/gpu/product_edits.h"
 #include "passes/passes.h"
 
 namespace ingot::passes {

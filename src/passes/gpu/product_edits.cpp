@@ -1,4 +1,4 @@
-#include "passes/gpu/kernel_edits.h"
+#include "passes/gpu/product_edits.h"
 
 #include "graph/gpu_support.h"
 
@@ -18,11 +18,6 @@ Node& insert_kernel(Graph& graph, std::size_t index, const Type& type, Stage sta
 }
 
 }  // namespace
-
-void set_kernel(Node& node, Kernel kernel) {
-  node.inputs = buffers_of(kernel);
-  node.op = Fused{std::make_shared<const Kernel>(std::move(kernel))};
-}
 
 Body cast_to(Body body, DType dtype) {
   if (body.dtype() == dtype) return body;

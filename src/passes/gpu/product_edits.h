@@ -1,14 +1,11 @@
-// Changes to a lowered graph that the passes for a GPU share.
+// Changes to a product's kernel that the passes for a GPU share.
 #pragma once
 
 #include <array>
 
-#include "graph/kernel.h"
+#include "passes/kernel_edits.h"
 
 namespace ingot::passes {
-
-/// Gives `node` another kernel, and the inputs of that.
-void set_kernel(graph::Node& node, graph::Kernel kernel);
 
 /// `body` followed by a cast, unless it has that dtype already.
 graph::Body cast_to(graph::Body body, DType dtype);
