@@ -2,6 +2,7 @@
 // are not constant, or on an old GPU. A block computes one square of the result.
 #include "codegen/functions.h"
 #include "codegen/gpu/stages.h"
+#include "codegen/gpu/taps.h"
 #include "codegen/gpu/tiles.h"
 #include "codegen/gpu/vectors.h"
 #include "codegen/kernels/loops.h"
@@ -111,13 +112,7 @@ Grid emit_stage(Thread& thread, const graph::Stage& stage, const graph::ConvAnch
   const auto patch = [&](const Exprs& group, Expr row, Expr k) {
     const Exprs tap = unravel(thread, depth, k);
     Exprs position = unravel(thread, pixels, row);
-    Expr inside = convert(1, DType::kBool);
-    for (std::size_t i = 0; i < patches.window.size(); ++i) {
-      const graph::WindowAxis& axis = patches.window[i];
-      Expr& at = position[i + 1];
-      at = at * axis.stride + tap[i] * axis.dilation - thread(axis.pad_before);
-      inside = inside & (at >= 0) & (at < thread(patches.shape[i + 1]));
-    }
+    const Expr inside = move_to_tap(thread, patches, tap, position);
     position.push_back(group[0] * thread(channels) + tap.back());
     const graph::Access image{patches.x.access.offset, dense_strides(patches.shape)};
     const Var value{Expr(graph::Scalar::from_integer(patches.x.buffer->dtype, 0))};

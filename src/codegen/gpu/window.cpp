@@ -1,30 +1,16 @@
 // Pooling and depthwise convolution. A thread takes a few channels of one pixel.
 #include "codegen/functions.h"
 #include "codegen/gpu/stages.h"
+#include "codegen/gpu/taps.h"
 #include "codegen/gpu/vectors.h"
+#include "codegen/kernels/gemm.h"
 #include "codegen/kernels/loops.h"
-#include "graph/fold.h"
 #include "graph/gpu_support.h"
 
 namespace ingot::codegen::gpu {
-namespace {
 
 using graph::Access;
 using graph::Fn;
-
-// Constants are stored afresh, with the channels side by side.
-std::optional<Packing> packing_for(const graph::Operand& weights, const Dims& extents) {
-  const auto shape = constant_shape(extents);
-  const auto strides = constant_shape(weights.access.strides);
-  const auto offset = weights.access.offset.constant();
-  if (known_tensor(weights.buffer) == nullptr || !shape || !strides || !offset ||
-      product(extents) == 0) {
-    return {};
-  }
-  return Packing{.shape = *shape, .strides = *strides, .offset = *offset, .width = shape->back()};
-}
-
-}  // namespace
 
 Grid emit_stage(Thread& thread, const graph::Stage& stage, const graph::ChannelwiseAnchor& anchor) {
   const graph::Patches& patches = anchor.patches;
@@ -45,7 +31,10 @@ Grid emit_stage(Thread& thread, const graph::Stage& stage, const graph::Channelw
   Access filter;
   if (anchor.weights) {
     filter = {anchor.weights->access.offset, graph::joined({0}, anchor.weights->access.strides)};
-    packing = packing_for({anchor.weights->buffer, filter}, extents);
+    // Constants are stored afresh, with the channels side by side.
+    if (product(extents) != 0) {
+      packing = packing_for({anchor.weights->buffer, filter}, extents, 0, extents.back().offset());
+    }
     if (packing) filter = Access::dense(extents);
     width.fit(filter, anchor.weights->buffer->dtype);
   }
@@ -59,14 +48,7 @@ Grid emit_stage(Thread& thread, const graph::Stage& stage, const graph::Channelw
     const Var total(splat(Expr(graph::identity_of(anchor.combine, dtype)), span.lanes.count));
     nested_loops(taps, [&](const Exprs& tap) {
       Exprs pixel = span.position;
-      Expr inside = convert(1, DType::kBool);
-      for (std::size_t i = 0; i < tap.size(); ++i) {
-        const graph::WindowAxis& axis = patches.window[i];
-        Expr& at = pixel[i + 1];
-        at = at * axis.stride + tap[i] * axis.dilation - thread(axis.pad_before);
-        inside = inside & (at >= 0) & (at < thread(patches.shape[i + 1]));
-      }
-      when(inside, [&] {
+      when(move_to_tap(thread, patches, tap, pixel), [&] {
         const Expr x = load(thread.input(patches.x.buffer), image, pixel);
         if (!anchor.weights) return total.set(combine(anchor.combine, total.get(), x));
         const Expr weight = load(thread.input(anchor.weights->buffer, packing), filter,

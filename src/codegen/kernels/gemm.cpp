@@ -15,13 +15,10 @@
 #include "codegen/kernels/panels.h"
 #include "codegen/kernels/register_tile.h"
 #include "graph/fold.h"
+#include "graph/gpu_support.h"
 
 namespace ingot::codegen {
 namespace {
-
-DType anchor_dtype(const graph::Stage& stage) {
-  return std::ranges::find(stage.body.terms, graph::Term::Kind::kAnchor, &graph::Term::kind)->dtype;
-}
 
 // How many steps of the depth one instruction takes.
 int group_for(const StageContext& context, const Gemm& gemm) {

@@ -21,15 +21,10 @@ bool has_short_rows(const Stage& stage, std::size_t axis) {
 
 // An axis that the stage reads along, unless the last serves as well.
 std::optional<std::size_t> axis_of_reading(const Stage& stage) {
-  const auto moves_along = [&](std::size_t axis) {
-    return std::ranges::any_of(stage.body.terms, [&](const Term& term) {
-      return term.kind == Term::Kind::kLoad && term.operand.access.strides[axis] == 1;
-    });
-  };
   if (stage.shape.size() < 2 || stage.store.strides.back() != 1) return {};
   const std::size_t last = stage.shape.size() - 1;
   for (std::size_t axis = last; axis-- > 0;) {
-    if (needs_no_gather(stage.body, axis) && moves_along(axis) &&
+    if (needs_no_gather(stage.body, axis) && reads_along(stage.body, axis) &&
         (!needs_no_gather(stage.body, last) || has_short_rows(stage, axis))) {
       return axis;
     }
