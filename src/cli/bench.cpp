@@ -5,6 +5,7 @@
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/processor.h"
+#include "engine/threads.h"
 
 namespace ingot::cli {
 namespace {
@@ -34,7 +35,7 @@ void bench(const Executable& executable, const std::vector<std::string>& inputs,
   time_runs(executable, tensors, 1, 100ms);  // To warm up.
   const std::vector<double> times = time_runs(executable, tensors, 5, 1s);
   const auto percentile = [&](std::size_t rank) { return times[times.size() * rank / 100]; };
-  threads = threads > 0 ? std::min(threads, thread_count()) : thread_count();
+  threads = threads_within(threads);
 
   if (as_json) {
     Json shapes = Json::object();

@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "engine/digest_avx2.h"
+#include "engine/threads.h"
 #include "ingot/executable.h"
 #include "runtime/pool.h"
 
@@ -42,7 +43,7 @@ std::string digest_chunks(std::size_t size, int threads, const Read& read) {
     std::vector<std::byte> buffer;
     std::exception_ptr failure;
   };
-  threads = threads > 0 ? std::min(threads, thread_count()) : thread_count();
+  threads = threads_within(threads);
   std::vector<Worker> workers(threads);
   std::vector<Digest> digests((size + kChunk - 1) / kChunk);
   const auto task = [&](std::size_t i, std::size_t worker_index) {

@@ -10,6 +10,7 @@
 #include "engine/status.h"
 #include "engine/targets.h"
 #include "engine/tensor_view.h"
+#include "engine/threads.h"
 #include "runtime/atomic_write.h"
 
 namespace ingot::cli {
@@ -104,7 +105,7 @@ void profile(const Executable& executable, const std::filesystem::path& model,
              const std::string& output) {
   const std::vector<Tensor> tensors = read_or_make_inputs(executable, inputs);
   warm_up(executable, tensors);
-  threads = threads > 0 ? std::min(threads, thread_count()) : thread_count();
+  threads = threads_within(threads);
   const Subject subject{.model = as_utf8(model.filename().string()),
                         .target = std::string(executable.target()),
                         .threads = threads,

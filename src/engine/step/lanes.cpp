@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "engine/threads.h"
 #include "runtime/executable.h"
 #include "runtime/pool.h"
 
@@ -78,8 +79,7 @@ class Sharing {
 }  // namespace
 
 int thread_limit(const Executable& executable) {
-  const int limit = executable.handle()->threads;
-  return limit > 0 ? std::min(limit, thread_count()) : thread_count();
+  return threads_within(executable.handle()->threads);
 }
 
 void run_in_lanes(std::span<const Lane> lanes, std::int64_t first, std::int64_t end) {
