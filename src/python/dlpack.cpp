@@ -142,11 +142,6 @@ nb::object to_python(Tensor tensor, bool read_only) {
   return nb::cast(BoundTensor{std::move(tensor), read_only});
 }
 
-std::optional<Device> device_of(nb::handle value) {
-  const std::optional<DlDevice> reported = reported_device(value);
-  return reported ? device_from(*reported) : std::nullopt;
-}
-
 BoundTensor borrow_dlpack(nb::handle value, std::string_view place) {
   if (nb::isinstance<BoundTensor>(value)) return nb::cast<BoundTensor>(value);
   return take(value, reported_device(value), place, false);

@@ -21,10 +21,6 @@ struct BoundTensor {
 /// An `ingot.Tensor` that shares the memory.
 nanobind::object to_python(Tensor tensor, bool read_only = false);
 
-/// Where the object says that it lies, without lending it. Nothing if it has no
-/// `__dlpack_device__`, cannot say, or names a kind of memory that Ingot does not use.
-std::optional<Device> device_of(nanobind::handle value);
-
 /// The memory of an `ingot.Tensor`, an object with `__dlpack__` or an unused capsule. Nothing is
 /// copied, so it must be contiguous. On a GPU it is ready for what waits for the default stream, as
 /// a run and copy() do. Dropping the last copy takes the GIL, on whatever thread. Messages start
