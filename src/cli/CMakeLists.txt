@@ -21,7 +21,7 @@ ingot_package(ingot_cli)
 
 add_library(ingot_cli_serve STATIC
   serve/access_token.cpp serve/command.cpp serve/flags.cpp serve/report.cpp serve/sagemaker.cpp
-  serve/startup.cpp serve/triton_settings.cpp)
+  serve/flag_declarations.cpp serve/startup.cpp serve/triton_settings.cpp)
 target_link_libraries(ingot_cli_serve PUBLIC ingot_cli_flags ingot_server)
 add_executable(ingot-serve serve/main.cpp)
 target_link_libraries(ingot-serve PRIVATE ingot_cli_serve)

@@ -62,7 +62,7 @@ def test_the_extras_that_the_manual_names_exist():
 
 
 def test_the_page_on_triton_lists_the_flags_without_effect():
-    source = (CHECKOUT / "src/cli/serve/flags.cpp").read_text()
+    source = (CHECKOUT / "src/cli/serve/flag_declarations.cpp").read_text()
     table = re.search(r"kFlagsWithoutEffect\[] = {(.*?)}", source, re.DOTALL)[1]
     section = pages()["triton.md"].path.read_text().split("## Flags without effect\n\n")[1]
     assert re.findall(r"`(.*?)`", section.split("\n\n")[0]) == re.findall(r'"(.*?)"', table)
