@@ -98,7 +98,10 @@ def check(api, claims, roots, status=0):
 
 @each_api
 def test_the_declarations_match_nvidias(api, roots):
-    signatures = [signature_claim(symbol, *types) for symbol, types in api.functions().items()]
+    functions = api.functions()
+    if api == DRIVER:
+        functions["cuIpcOpenMemHandle_v2"] = functions["cuIpcOpenMemHandle"]  # Where there is one.
+    signatures = [signature_claim(symbol, *types) for symbol, types in functions.items()]
     check(api, [*constant_claims(api), *struct_claims(api), *signatures], roots)
 
 

@@ -432,6 +432,15 @@ def test_windows_of_every_fit(window):
     assert counters().convolutions >= 3 * len(sizes)
 
 
+@on_simulator
+def test_an_error_gives_cudnns_reason_for_refusing_every_plan():
+    model, _, shape = PRODUCTS["convolutions"]
+    executable = for_gpu(model)
+    ctypes.CDLL("libcudnn.so.9").simulator_refuse_plans()
+    with pytest.raises(ingot.Error, match=r"no exact engine .* CUDNN_STATUS_NOT_SUPPORTED"):
+        executable.run({"x": normal(*shape)})
+
+
 def check_nan(library):
     """Returns how many kernels a call launches."""
     model, reference, shape = PRODUCTS[library]

@@ -80,40 +80,46 @@ ingot_status Dnn::make_plan(const ingot_abi_product& product, const ingot_abi_co
     INGOT_TRY(checked_dnn("use a stream", dnn_functions().set_stream(handle_, stream_.handle())));
   }
   bool found = false;
+  Text refusal;
   ProductKind kind = ProductKind::of(product);
   // The library refuses some epilogues as early as their graph.
   if (kind.bias != 0 && plan.graph.make(handle_, shape, kind) == INGOT_OK) {
-    INGOT_TRY(choose(product, kind, shape.filters, dnn::kInstant, plan, found));
+    INGOT_TRY(choose(product, kind, shape.filters, dnn::kInstant, plan, found, refusal));
     if (found) return INGOT_OK;
   }
   plan = {};
   kind = kind.without_epilogue();
   INGOT_TRY(plan.graph.make(handle_, shape, kind));
   for (const int heuristic : {dnn::kInstant, dnn::kFallback}) {
-    INGOT_TRY(choose(product, kind, shape.filters, heuristic, plan, found));
+    INGOT_TRY(choose(product, kind, shape.filters, heuristic, plan, found, refusal));
     if (found) return INGOT_OK;
   }
   return INGOT_FAIL(INGOT_UNSUPPORTED,
                     "cuDNN has no exact engine for a convolution of %ld images from %ld to %ld "
-                    "channels. Use smaller inputs",
+                    "channels. Use smaller inputs%s",
                     static_cast<long>(shape.images), static_cast<long>(shape.channels),
-                    static_cast<long>(shape.filters));
+                    static_cast<long>(shape.filters), refusal.c_str());
 }
 
 ingot_status Dnn::choose(const ingot_abi_product& product, const ProductKind& kind,
-                         std::int64_t filters, int heuristic, Plan& plan, bool& found) {
+                         std::int64_t filters, int heuristic, Plan& plan, bool& found,
+                         Text& refusal) {
+  const auto refused = [&](ingot_status status) {
+    if (status != INGOT_OK) refusal = Text().append(". The last error: %s", ingot_error_message());
+    return status != INGOT_OK;
+  };
   Array<Descriptor> configs;
   std::int64_t count = 0;
   // It fails for a graph that it has no rule for.
-  if (suggest(plan.graph.descriptor(), heuristic, configs, count) != INGOT_OK) return INGOT_OK;
+  if (refused(suggest(plan.graph.descriptor(), heuristic, configs, count))) return INGOT_OK;
   plan.fused = kind.bias != 0;
   for (Descriptor& config : std::span(configs.data(), static_cast<std::size_t>(count))) {
     bool unsuitable = false;
     INGOT_TRY(is_unsuitable(config, kind, unsuitable));
     // Only making the plan tells whether an engine takes this shape.
-    if (unsuitable || plan.execution.make(
-                          dnn::kPlan, {{dnn::kPlanConfig, dnn::kOfDescriptor, config},
-                                       {dnn::kPlanHandle, dnn::kOfHandle, handle_}}) != INGOT_OK) {
+    if (unsuitable ||
+        refused(plan.execution.make(dnn::kPlan, {{dnn::kPlanConfig, dnn::kOfDescriptor, config},
+                                                 {dnn::kPlanHandle, dnn::kOfHandle, handle_}}))) {
       continue;
     }
     plan.config = std::move(config);

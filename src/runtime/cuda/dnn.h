@@ -28,9 +28,10 @@ class Dnn {
 
   ingot_status make_plan(const ingot_abi_product& product, const ingot_abi_convolution& shape,
                          Plan& plan);
-  /// Takes the first engine that `heuristic` suggests and that computes what was asked.
+  /// Takes the first engine that `heuristic` suggests and that computes what was asked. `refusal`
+  /// keeps the last error that it passes over, as the end of a message.
   ingot_status choose(const ingot_abi_product& product, const ProductKind& kind,
-                      std::int64_t filters, int heuristic, Plan& plan, bool& found);
+                      std::int64_t filters, int heuristic, Plan& plan, bool& found, Text& refusal);
   ingot_status run(const Plan& plan, const ingot_abi_product& product);
 
   Stream& stream_;

@@ -22,6 +22,8 @@ ingot_status load_driver() {
   INGOT_TRY(library.open("NVIDIA's driver", {"libcuda.so.1"},
                          "Install it, or in a container pass the GPU through"));
   INGOT_DRIVER_FUNCTIONS(INGOT_FIND_FUNCTION)
+  // CUDA 11's version counts how often a handle is open. An older driver keeps the first.
+  static_cast<void>(library.find("cuIpcOpenMemHandle_v2", functions.open_ipc));
   const int started = functions.init(0);
   if (started != kNoDevice) {
     if (checked("start NVIDIA's driver", started) != INGOT_OK) return INGOT_UNSUPPORTED;

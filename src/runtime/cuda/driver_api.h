@@ -62,7 +62,6 @@ constexpr unsigned kParametersSize = 2;      // CU_LAUNCH_PARAM_BUFFER_SIZE_AS_I
   X(create_event, cuEventCreate, int, void**, unsigned)                                   \
   X(destroy_event, cuEventDestroy_v2, int, void*)                                         \
   X(record_event, cuEventRecord, int, void*, void*)                                       \
-  X(time_between, cuEventElapsedTime, int, float*, void*, void*)                          \
   X(begin_capture, cuStreamBeginCapture_v2, int, void*, int)                              \
   X(end_capture, cuStreamEndCapture, int, void*, void**)                                  \
   X(instantiate, cuGraphInstantiate, int, void**, void*, void**, char*, std::size_t)      \

@@ -19,6 +19,8 @@ constexpr std::size_t kLibraryBytes = 256 << 10;
 constexpr std::int64_t kWorkspaceBytes = 4096;
 constexpr std::size_t kWorkspaceAlignment = 16;
 
+bool refuses_plans = false;
+
 struct Library : DeviceObject {
   void* stream = nullptr;
   void* memory = allocate(Kind::kDevice, kLibraryBytes);
@@ -72,6 +74,7 @@ void finalize(Descriptor& descriptor) {
       require(false, "only engines from a heuristic are simulated");
       break;
     case dnn::kPlan:
+      if (refuses_plans) throw Refusal{kNotSupported};
       find<Library>(descriptor.value<void*>(dnn::kPlanHandle))->require_current();
       inherit(descriptor, descriptor.part(dnn::kPlanConfig));
       break;
@@ -168,6 +171,8 @@ OperationGraph::Addresses addresses_in(const Descriptor& pack, const OperationGr
 extern "C" {
 
 INGOT_DNN_FUNCTIONS(SIMULATOR_DECLARE)
+
+void simulator_refuse_plans() { refuses_plans = true; }
 
 int cudnnCreate(void** library) {
   return enter_dnn(__func__, [&] { out(library) = add_handle(std::make_shared<Library>()); });

@@ -1,5 +1,4 @@
 // The stand-in for libcuda.so.1.
-#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <limits>
@@ -15,14 +14,11 @@ namespace simulator {
 namespace {
 
 namespace api = ingot::runtime::cuda;
-using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMostParameterBytes = 4096;
 
 struct Event : DeviceObject {
-  bool timed = false;
   Mark mark;
-  std::shared_ptr<Clock::time_point> time;
 };
 
 struct Instance : DeviceObject {
@@ -115,8 +111,6 @@ const char* describe(int status) {
       return "the operation cannot be performed in the present state";
     case kNotFound:
       return "named symbol not found";
-    case kNotReady:
-      return "device not ready";
     case kNotSupported:
       return "operation not supported";
     case kCaptureUnsupported:
@@ -283,7 +277,12 @@ int cuIpcGetMemHandle(IpcHandle* handle, void* address) {
   });
 }
 
-int cuIpcOpenMemHandle(void** address, IpcHandle handle, unsigned flags) {
+/// This driver is new enough to have the second version, which callers must then prefer.
+int cuIpcOpenMemHandle(void** /*address*/, IpcHandle /*handle*/, unsigned /*flags*/) {
+  return enter(__func__, [] { require(false, "only its _v2 counts how often a handle is open"); });
+}
+
+int cuIpcOpenMemHandle_v2(void** address, IpcHandle handle, unsigned flags) {
   return enter(__func__, [&] {
     require(flags == api::kLazyPeerAccess, "the flags must ask for lazy peer access");
     out(address) = import_allocation(handle);
@@ -371,9 +370,7 @@ int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
 int cuEventCreate(void** event, unsigned flags) {
   return enter(__func__, [&] {
     require((flags & ~api::kDisableTiming) == 0, "these flags are not simulated");
-    auto made = std::make_shared<Event>();
-    made->timed = flags == 0;
-    out(event) = add_handle(made);
+    out(event) = add_handle(std::make_shared<Event>());
   });
 }
 
@@ -387,22 +384,7 @@ int cuEventRecord(void* event, void* stream) {
     const auto queue = Stream::of(stream);
     require(recorded->device == queue->device, "the event is of another context", kInvalidHandle);
     queue->forbid_in_capture("events in graphs are not simulated");
-    recorded->time = std::make_shared<Clock::time_point>();
-    queue->queue({[time = recorded->time] { *time = Clock::now(); }});
     recorded->mark = queue->mark();
-  });
-}
-
-int cuEventElapsedTime(float* milliseconds, void* start, void* end) {
-  return enter(__func__, [&] {
-    const auto time_of = [](const void* handle) {
-      const auto event = find<Event>(handle);
-      require(event->timed && event->time, "an event is not timed or not recorded", kInvalidHandle);
-      require(event->mark.reached(), "nothing has waited for an event", kNotReady);
-      return *event->time;
-    };
-    out(milliseconds) =
-        std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
   });
 }
 

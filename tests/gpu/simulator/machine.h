@@ -26,7 +26,6 @@ enum Status : int {
   kInvalidHandle = 400,
   kIllegalState = 401,
   kNotFound = 500,
-  kNotReady = 600,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
