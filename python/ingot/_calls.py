@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ingot import _native_server
-from ingot._compile import _wrong
+from ingot._arguments import wrong_argument
 from ingot._server_arguments import optional_version, text
 
 if TYPE_CHECKING:
@@ -58,13 +58,13 @@ class Call(NamedTuple):
 
 def _names(outputs: object) -> list[str]:
     if isinstance(outputs, str) or not isinstance(outputs, Iterable):
-        raise _wrong("outputs", "a list of names", outputs)
+        raise wrong_argument("outputs", "a list of names", outputs)
     return [text("outputs", name) for name in outputs]
 
 
 def _seconds(timeout: object) -> float:
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
-        raise _wrong("timeout", "a positive number of seconds or None", timeout)
+        raise wrong_argument("timeout", "a positive number of seconds or None", timeout)
     return float(timeout)
 
 

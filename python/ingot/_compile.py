@@ -1,32 +1,36 @@
-"""`compile`, `convert` and `load`: turns an argument's many spellings into the engine's one."""
+"""`compile`, `convert` and `load`."""
 
 from __future__ import annotations
 
 import contextlib
-import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 from ingot import _native
+from ingot._arguments import (
+    ONNX_FORMS,
+    Serializable,
+    as_items,
+    as_model,
+    as_path,
+    as_threads,
+    check_flags,
+    compile_arguments,
+    wrong_argument,
+)
 from ingot._convert.formats import format_of
 from ingot._errors import Error, InvalidArgument
-from ingot._targets import TargetSpec, target_text, without_gpu_options
+from ingot._targets import TargetSpec, without_gpu_options
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from onnx import ModelProto
 
-_ONNX = "a path, ONNX bytes or an onnx.ModelProto"
 _FRAMEWORKS = "PyTorch, TensorFlow, Keras or XGBoost"
 # A converted model has these already.
 _APPLIED: dict[str, Any] = {"dims": {}, "shapes": {}}
-
-
-@runtime_checkable
-class _ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
 
 
 def compile(
@@ -63,13 +67,13 @@ def compile(
         allow_code: Whether to load a file that can run code as it loads, such as a pickle.
         verify: Whether to compare a converted model with its own framework.
     """
-    arguments = _compile_arguments(target, dims, shapes, options, cache, threads)
-    arguments["constants"] = dict(_items("constants", constants))
+    arguments = compile_arguments(target, dims, shapes, options, cache, threads)
+    arguments["constants"] = dict(as_items("constants", constants))
     arguments["device"] = device
-    _check_flags(allow_code=allow_code, verify=verify)
+    check_flags(allow_code=allow_code, verify=verify)
     if _is_onnx(model):
         _refuse_example(example_inputs)
-        return _native.compile(_model(model), **arguments)
+        return _native.compile(as_model(model), **arguments)
     with _converted(model, example_inputs, arguments, allow_code, verify) as (onnx, checked):
         if checked is not None and arguments == _for_host(arguments):
             return checked
@@ -91,9 +95,9 @@ def convert(
     The arguments are `compile`'s. Verifying compiles the result, through the cache. Save one of
     over 2 GB with `onnx.save(result, path, save_as_external_data=True)`.
     """
-    arguments = _compile_arguments("host", dims, shapes, None, cache, None)
+    arguments = compile_arguments("host", dims, shapes, None, cache, None)
     arguments["constants"] = {}
-    _check_flags(allow_code=allow_code, verify=verify)
+    check_flags(allow_code=allow_code, verify=verify)
     if _is_onnx(model):
         if isinstance(model, str | os.PathLike) and not Path(model).exists():
             raise Error(f"there is no file or folder '{os.fsdecode(model)}'", "not_found")
@@ -122,24 +126,7 @@ def load(
         device: Where it must run: "cpu", "cuda" or "cuda:N". None for GPU 0 if the file has code
             that it runs, and otherwise the CPU.
     """
-    return _native.load(_path("path", path), _threads(threads), bool(verify), device)
-
-
-def _compile_arguments(
-    target: object, dims: object, shapes: object, options: object, cache: object, threads: object
-) -> dict[str, Any]:
-    """The native keywords that `compile` and sessions share."""
-    if not isinstance(cache, bool | str | os.PathLike):
-        raise _wrong("cache", "True, False or a folder", cache)
-    return {
-        "targets": _targets(target),
-        "dims": {name: _integer(f"dims[{name!r}]", size) for name, size in _items("dims", dims)},
-        "shapes": {name: _shape(name, shape) for name, shape in _items("shapes", shapes)},
-        "options": {name: _switch(value) for name, value in _items("options", options)},
-        "cache": cache is not False,
-        "cache_dir": None if isinstance(cache, bool) else _path("cache", cache),
-        "threads": _threads(threads),
-    }
+    return _native.load(as_path("path", path), as_threads(threads), bool(verify), device)
 
 
 def _for_host(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -151,8 +138,8 @@ def _for_host(arguments: dict[str, Any]) -> dict[str, Any]:
 def _is_onnx(model: object) -> bool:
     """Or else a file of no known kind, which the compiler has the words for."""
     if isinstance(model, str | os.PathLike):
-        return format_of(_path("model", model)) is None
-    return isinstance(model, bytes | bytearray | memoryview | _ModelProto)
+        return format_of(as_path("model", model)) is None
+    return isinstance(model, bytes | bytearray | memoryview | Serializable)
 
 
 @contextlib.contextmanager
@@ -173,9 +160,9 @@ def _converted(
         request = Request(example, **given, allow_code=allow_code, folder=Path(folder))
         source: Source | None
         if isinstance(model, str | os.PathLike):
-            source = loading.open_file(Path(_path("model", model)), request)
+            source = loading.open_file(Path(as_path("model", model)), request)
         elif (source := loading.open_object(model, request)) is None:
-            raise _wrong("model", f"{_ONNX}, or a model of {_FRAMEWORKS}", model)
+            raise wrong_argument("model", f"{ONNX_FORMS}, or a model of {_FRAMEWORKS}", model)
 
         from ingot._convert import pipeline
 
@@ -188,76 +175,3 @@ def _refuse_example(example: object) -> None:
             f"example_inputs: only a model of {_FRAMEWORKS} takes them. Fix an ONNX model's sizes "
             "with `dims` or `shapes`"
         )
-
-
-def _check_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        if not isinstance(value, bool):
-            raise _wrong(name, "True or False", value)
-
-
-def _wrong(place: str, expected: str, value: object) -> InvalidArgument:
-    got = repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
-    return InvalidArgument(f"{place}: expected {expected}, got {got}")
-
-
-def _path(place: str, value: object) -> str:
-    path = os.fsdecode(value) if isinstance(value, str | os.PathLike) else ""
-    if not path or "\0" in path:
-        raise _wrong(place, "a path", value)
-    return path
-
-
-def _model(model: object) -> str | bytes:
-    if isinstance(model, str | os.PathLike):
-        return _path("model", model)
-    if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model)
-    if isinstance(model, _ModelProto):
-        return model.SerializeToString()
-    raise _wrong("model", _ONNX, model)
-
-
-def _targets(target: object) -> list[str]:
-    names: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
-    if not all(isinstance(name, str | Mapping) for name in names):
-        raise _wrong("target", "a name, a dict of settings or a list of those", target)
-    return [target_text(name) for name in names]
-
-
-def _items(place: str, mapping: object) -> Iterable[tuple[str, Any]]:
-    if mapping is None:
-        return ()
-    if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
-        raise _wrong(place, "a dict whose keys are names", mapping)
-    return mapping.items()
-
-
-def _integer(place: str, value: Any) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise _wrong(place, "an integer", value) from None
-    if not -(2**63) <= number < 2**63:
-        raise _wrong(place, "an integer of at most 64 bits", number)
-    return number
-
-
-def _shape(name: str, shape: object) -> list[int]:
-    place = f"shapes[{name!r}]"
-    if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
-        raise _wrong(place, "a sequence of integers", shape)
-    return [_integer(place, size) for size in shape]
-
-
-def _switch(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _threads(threads: object) -> int:
-    if threads is None:
-        return 0
-    count = _integer("threads", threads)
-    if not 0 < count < 2**31:
-        raise _wrong("threads", "a positive number or None", count)
-    return count

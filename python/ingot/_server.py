@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ingot import _compile, _context, _log, _native
+from ingot import _context, _log, _native
 from ingot import _server_arguments as arguments
-from ingot._compile import _integer, _items, _path, _switch
+from ingot._arguments import Serializable, as_integer, as_items, as_model, as_path, as_switch
 from ingot._lifecycle import Lifecycle, stop_for_error
 from ingot._model_config import ModelConfig, config_json, partial_config_json
 from ingot._tensor_spec import TensorSpec
@@ -47,7 +47,7 @@ class Server(Lifecycle):
 
     def __init__(self, *, workspace: str | os.PathLike[str] | None = None, **flags: Any) -> None:
         _load_modules()
-        folder = Workspace(None if workspace is None else _path("workspace", workspace))
+        folder = Workspace(None if workspace is None else as_path("workspace", workspace))
         given = arguments.keywords(flags)
         with _log.flushed():
             native = _native_server.Server(given, sys.executable or "")
@@ -108,7 +108,7 @@ class Server(Lifecycle):
         """
         model = _context.BoundModel(
             arguments.text("name", name),
-            _integer("version", version),
+            as_integer("version", version),
             arguments.named_specs("inputs", "INPUT", inputs),
             arguments.named_specs("outputs", "OUTPUT", outputs),
             ModelConfig() if config is None else arguments.checked_config(config),
@@ -134,7 +134,7 @@ class Server(Lifecycle):
     def add(
         self,
         name: str,
-        model: str | os.PathLike[str] | bytes | _native.Executable | _compile._ModelProto,
+        model: str | os.PathLike[str] | bytes | _native.Executable | Serializable,
         *,
         version: int = 1,
         config: ModelConfig | None = None,
@@ -160,22 +160,22 @@ class Server(Lifecycle):
         with self._change():
             self._native.add(
                 arguments.text("name", name),
-                _integer("version", version),
+                as_integer("version", version),
                 text,
-                model if isinstance(model, _native.Executable) else _compile._model(model),
-                {key: _integer(f"dims[{key!r}]", size) for key, size in _items("dims", dims)},
-                {key: _switch(value) for key, value in _items("options", options)},
+                model if isinstance(model, _native.Executable) else as_model(model),
+                {key: as_integer(f"dims[{key!r}]", size) for key, size in as_items("dims", dims)},
+                {key: as_switch(value) for key, value in as_items("options", options)},
             )
 
     def add_repository(self, folder: str | os.PathLike[str]) -> None:
         """Serves a repository in Triton's layout. Its models load once the server is started."""
         with self._change():
-            self._native.add_repository(_path("folder", folder))
+            self._native.add_repository(as_path("folder", folder))
 
     def export_repository(self, folder: str | os.PathLike[str]) -> None:
         """Writes a repository whose models call this server's bound functions, until it stops."""
         with self._exporter_lock:
-            self._exporting().write(Path(_path("folder", folder)))
+            self._exporting().write(Path(as_path("folder", folder)))
 
     def model_config(self, name: str, *, version: int | str | None = None) -> dict[str, Any]:
         """The completed configuration, as Triton's JSON. With no version, the highest's."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ingot._compile import _integer, _items, _wrong
+from ingot._arguments import as_integer, as_items, wrong_argument
 from ingot._errors import InvalidArgument
-from ingot._model_config import ModelConfig
+from ingot._model_config import ModelConfig, is_bytes
 from ingot._tensor_spec import TensorSpec
 
 
@@ -23,7 +23,7 @@ def _values(key: str, given: object) -> list[bytes]:
     if isinstance(given, Mapping):
         return [
             os.fsencode(name) + b"=" + b",".join(_values(key, value))
-            for name, value in _items(key, given)
+            for name, value in as_items(key, given)
         ]
     return [_value(key, value) for value in (given if isinstance(given, list | tuple) else [given])]
 
@@ -39,27 +39,27 @@ def _value(key: str, value: object) -> bytes:
 
 def checked_config(config: object) -> ModelConfig:
     if not isinstance(config, ModelConfig):
-        raise _wrong("config", "an ingot.ModelConfig or None", config)
+        raise wrong_argument("config", "an ingot.ModelConfig or None", config)
     return config
 
 
 def callables(function: Any) -> tuple[Callable[..., Any], ...]:
     functions = tuple(function) if isinstance(function, list | tuple) else (function,)
     if not functions or not all(map(callable, functions)):
-        raise _wrong("function", "a callable or a list of at least one", function)
+        raise wrong_argument("function", "a callable or a list of at least one", function)
     return functions
 
 
 def named_specs(place: str, prefix: str, specs: object) -> tuple[TensorSpec, ...]:
     """Every tensor with a name, and BYTES as `object`."""
     if not isinstance(specs, Iterable):
-        raise _wrong(place, "a list of ingot.TensorSpec", specs)
+        raise wrong_argument(place, "a list of ingot.TensorSpec", specs)
     named = []
     for number, spec in enumerate(specs, 1):
         if not isinstance(spec, TensorSpec):
-            raise _wrong(f"{place}[{number - 1}]", "an ingot.TensorSpec", spec)
+            raise wrong_argument(f"{place}[{number - 1}]", "an ingot.TensorSpec", spec)
         name = f"{prefix}_{number}" if spec.name is None else spec.name
-        dtype = object if spec.dtype.kind in "OSUT" else spec.dtype
+        dtype = object if is_bytes(spec.dtype) else spec.dtype
         name = text(f"{place}[{number - 1}].name", name)
         named.append(TensorSpec(name, dtype, spec.shape, spec.optional))
     return tuple(named)
@@ -67,11 +67,11 @@ def named_specs(place: str, prefix: str, specs: object) -> tuple[TensorSpec, ...
 
 def text(place: str, value: object) -> str:
     if not isinstance(value, str):
-        raise _wrong(place, "a string", value)
+        raise wrong_argument(place, "a string", value)
     try:
         value.encode()
     except UnicodeEncodeError:
-        raise _wrong(place, "a string without surrogates", value) from None
+        raise wrong_argument(place, "a string without surrogates", value) from None
     return value
 
 
@@ -79,4 +79,4 @@ def optional_version(version: object) -> int | str | None:
     """Clients write a version as a string."""
     if isinstance(version, str):
         return text("version", version)
-    return None if version is None else _integer("version", version)
+    return None if version is None else as_integer("version", version)

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ingot import _native
-from ingot._compile import (
-    _compile_arguments,
-    _integer,
-    _items,
-    _model,
-    _ModelProto,
-    _path,
-    _wrong,
+from ingot._arguments import (
+    Serializable,
+    as_integer,
+    as_items,
+    as_model,
+    as_path,
+    compile_arguments,
+    wrong_argument,
 )
 from ingot._targets import TargetSpec
 
@@ -50,8 +50,8 @@ class DataFlow:
     ) -> None:
         if isinstance(anchors, list | tuple) and all(isinstance(name, str) for name in anchors):
             anchors = dict.fromkeys(anchors, "all")
-        self._batches_per_step = _integer("batches_per_step", batches_per_step)
-        self._anchors: dict[str, str | EveryN] = dict(_items("anchors", anchors))
+        self._batches_per_step = as_integer("batches_per_step", batches_per_step)
+        self._anchors: dict[str, str | EveryN] = dict(as_items("anchors", anchors))
         self._native = _native.DataFlow(
             self._batches_per_step,
             {name: _anchor(f"anchors[{name!r}]", kind) for name, kind in self._anchors.items()},
@@ -85,8 +85,8 @@ class StepIO:
     def __init__(
         self, inputs: Mapping[str, ArrayLike], anchors: Mapping[str, NDArray[Any]]
     ) -> None:
-        self._inputs = dict(_items("inputs", inputs))
-        self._anchors = dict(_items("anchors", anchors))
+        self._inputs = dict(as_items("inputs", inputs))
+        self._anchors = dict(as_items("anchors", anchors))
 
 
 class StepIOCallback:
@@ -114,7 +114,7 @@ class StepIOCallback:
         places = ("input", "input_complete", "output", "output_complete")
         for place, callback in zip(places, self._callbacks, strict=True):
             if not callable(callback):
-                raise _wrong(place, "a function", callback)
+                raise wrong_argument(place, "a function", callback)
 
 
 class _Session(Generic[_Native]):
@@ -128,14 +128,14 @@ class _Session(Generic[_Native]):
 
     def compile_and_export(self, path: str | os.PathLike[str]) -> None:
         """Saves an executable for `load_executable`. Leaves the cache alone."""
-        self._native.compile_and_export(_path("path", path))
+        self._native.compile_and_export(as_path("path", path))
 
     def load_executable(self, path: str | os.PathLike[str]) -> None:
         """Takes an exported file in place of compiling. Leaves the cache alone.
 
         A file made for another graph, other constant weights, data flow or options is refused.
         """
-        self._native.load_executable(_path("path", path))
+        self._native.load_executable(as_path("path", path))
 
     @property
     def from_cache(self) -> bool:
@@ -158,7 +158,7 @@ class _Session(Generic[_Native]):
         elif isinstance(io, StepIOCallback):
             native.run_callbacks(*io._callbacks, io._prefetch, *program)
         else:
-            raise _wrong("io", "a StepIO or a StepIOCallback", io)
+            raise wrong_argument("io", "a StepIO or a StepIOCallback", io)
 
 
 class InferenceSession(_Session[_native.InferenceSession]):
@@ -175,7 +175,7 @@ class InferenceSession(_Session[_native.InferenceSession]):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
+        model: str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable,
         data_flow: DataFlow,
         *,
         cache: bool | str | os.PathLike[str] = True,
@@ -188,11 +188,11 @@ class InferenceSession(_Session[_native.InferenceSession]):
         device: str | None = None,
     ) -> None:
         self._native = _native.InferenceSession(
-            _model(model),
+            as_model(model),
             _flow(data_flow),
             profile_dir=_profile_dir(profile_dir),
             device=device,
-            **_compile_arguments(target, dims, shapes, options, cache, threads),
+            **compile_arguments(target, dims, shapes, options, cache, threads),
         )
 
     def run(self, io: StepIO | StepIOCallback) -> None:
@@ -205,17 +205,17 @@ class InferenceSession(_Session[_native.InferenceSession]):
 
 def _flow(data_flow: object) -> _native.DataFlow:
     if not isinstance(data_flow, DataFlow):
-        raise _wrong("data_flow", "a DataFlow", data_flow)
+        raise wrong_argument("data_flow", "a DataFlow", data_flow)
     return data_flow._native
 
 
 def _profile_dir(folder: object) -> str | None:
-    return None if folder is None else _path("profile_dir", folder)
+    return None if folder is None else as_path("profile_dir", folder)
 
 
 def _anchor(place: str, kind: object) -> _native.Anchor:
     if isinstance(kind, EveryN):
-        return _native.Anchor.every(_integer(place, kind.n))
+        return _native.Anchor.every(as_integer(place, kind.n))
     if not isinstance(kind, str):
-        raise _wrong(place, "'all', 'final', 'sum' or EveryN(n)", kind)
+        raise wrong_argument(place, "'all', 'final', 'sum' or EveryN(n)", kind)
     return _native.Anchor(kind)

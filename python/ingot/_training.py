@@ -11,15 +11,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ingot import _native
-from ingot._compile import (
-    _check_flags,
-    _compile_arguments,
-    _integer,
-    _items,
-    _model,
-    _ModelProto,
-    _path,
-    _wrong,
+from ingot._arguments import (
+    Serializable,
+    as_integer,
+    as_items,
+    as_model,
+    as_path,
+    check_flags,
+    compile_arguments,
+    wrong_argument,
 )
 from ingot._session import DataFlow, StepIO, StepIOCallback, _flow, _profile_dir, _Session
 from ingot._targets import TargetSpec
@@ -100,7 +100,7 @@ class TrainingSession(_Session[_native.TrainingSession]):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
+        model: str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable,
         data_flow: DataFlow,
         *,
         loss: str,
@@ -122,28 +122,28 @@ class TrainingSession(_Session[_native.TrainingSession]):
         threads: int | None = None,
     ) -> None:
         if not isinstance(loss, str):
-            raise _wrong("loss", "the name of a tensor", loss)
-        _check_flags(pipelining=pipelining)
+            raise wrong_argument("loss", "the name of a tensor", loss)
+        check_flags(pipelining=pipelining)
         training = _native.TrainingOptions(
             loss=loss,
             optimizer=_optimizer(optimizer),
             max_grad_norm=None if max_grad_norm is None else _real("max_grad_norm", max_grad_norm),
-            accumulation_factor=_integer("accumulation_factor", accumulation_factor),
+            accumulation_factor=as_integer("accumulation_factor", accumulation_factor),
             accumulation_reduction=_word(
                 "accumulation_reduction", accumulation_reduction, _native.Accumulation.__members__
             ),
             pipelining=pipelining,
-            stages=None if stages is None else _integer("stages", stages),
+            stages=None if stages is None else as_integer("stages", stages),
             recompute=_word("recompute", recompute, _native.Recompute.__members__),
             trainable=_names("trainable", trainable),
             seed=_seed(seed),
         )
         self._native = _native.TrainingSession(
-            _model(model),
+            as_model(model),
             _flow(data_flow),
             training,
             profile_dir=_profile_dir(profile_dir),
-            **_compile_arguments(target, dims, shapes, options, cache, threads),
+            **compile_arguments(target, dims, shapes, options, cache, threads),
         )
 
     def run(self, io: StepIO | StepIOCallback, *, program: str = "train") -> None:
@@ -175,16 +175,16 @@ class TrainingSession(_Session[_native.TrainingSession]):
     def write_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Replaces any of those, and checks them all first. The optimiser's state stays."""
         if weights is None:
-            raise _wrong("weights", "a dict whose keys are names", weights)
-        self._native.write_weights(dict(_items("weights", weights)))
+            raise wrong_argument("weights", "a dict whose keys are names", weights)
+        self._native.write_weights(dict(as_items("weights", weights)))
 
     def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Atomically writes all that a run needs to resume exactly."""
-        self._native.save_checkpoint(_path("path", path))
+        self._native.save_checkpoint(as_path("path", path))
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Resumes, with the checkpoint's learning rate and seed. Another model's is refused."""
-        self._native.load_checkpoint(_path("path", path))
+        self._native.load_checkpoint(as_path("path", path))
 
     def save_model(
         self, path: str | os.PathLike[str], *, outputs: Iterable[str] | None = None
@@ -195,53 +195,53 @@ class TrainingSession(_Session[_native.TrainingSession]):
             path: The file. A model of over 2 GB gets a file of data beside it.
             outputs: Any of the graph's tensors. By default, its outputs other than the loss.
         """
-        self._native.save_model(_path("path", path), _names("outputs", outputs))
+        self._native.save_model(as_path("path", path), _names("outputs", outputs))
 
 
 def _real(place: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise _wrong(place, "a number", value)
+        raise wrong_argument(place, "a number", value)
     try:
         return float(value)
     except OverflowError:
-        raise _wrong(place, "a number that a float can hold", value) from None
+        raise wrong_argument(place, "a number that a float can hold", value) from None
 
 
 def _word(place: str, value: object, words: Mapping[str, _Word]) -> _Word:
     if isinstance(value, str) and (word := words.get(value.lower())) is not None:
         return word
     *others, last = map(repr, words)
-    raise _wrong(place, f"{', '.join(others)} or {last}", value)
+    raise wrong_argument(place, f"{', '.join(others)} or {last}", value)
 
 
 def _names(place: str, value: object) -> list[str] | None:
     if value is None:
         return None
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
-        raise _wrong(place, "a list of names", value)
+        raise wrong_argument(place, "a list of names", value)
     names = list(value)
     for name in names:
         if not isinstance(name, str):
-            raise _wrong(place, "only names in the list", name)
+            raise wrong_argument(place, "only names in the list", name)
     return names
 
 
 def _seed(value: object) -> int:
     if isinstance(value, numbers.Integral) and 0 <= (seed := operator.index(value)) < 2**64:
         return seed
-    raise _wrong("seed", "an integer from 0 to 2^64 - 1", value)
+    raise wrong_argument("seed", "an integer from 0 to 2^64 - 1", value)
 
 
 def _optimizer(given: object) -> _native.SGD | _native.Adam | _native.AdamW:
     if not isinstance(given, SGD | Adam | AdamW):
-        raise _wrong("optimizer", "an ingot.SGD, ingot.Adam or ingot.AdamW", given)
+        raise wrong_argument("optimizer", "an ingot.SGD, ingot.Adam or ingot.AdamW", given)
     lr, decay = _real("lr", given.lr), _real("weight_decay", given.weight_decay)
     if isinstance(given, SGD):
         return _native.SGD(lr, _real("momentum", given.momentum), decay)
     try:
         first, second = given.betas
     except (TypeError, ValueError):
-        raise _wrong("betas", "a pair of numbers", given.betas) from None
+        raise wrong_argument("betas", "a pair of numbers", given.betas) from None
     kind = _native.Adam if isinstance(given, Adam) else _native.AdamW
     return kind(
         lr, _real("betas[0]", first), _real("betas[1]", second), _real("eps", given.eps), decay

@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from ingot._compile import _compile_arguments, _converted
+from ingot._arguments import compile_arguments
+from ingot._compile import _converted
 from ingot._convert.source import failing_as
 from ingot._errors import Error, InvalidArgument
 
@@ -37,7 +38,7 @@ def _example(arguments: list[str]) -> dict[str, Any] | None:
 
 
 def _convert(request: dict[str, Any], channel: socket.socket) -> None:
-    arguments = _compile_arguments(
+    arguments = compile_arguments(
         "host", *(request[key] for key in ("dims", "shapes", "options", "cache", "threads"))
     )
     arguments["constants"] = {

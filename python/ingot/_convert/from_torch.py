@@ -22,6 +22,7 @@ import torch
 from torch.jit import _serialization, _trace
 
 from ingot._convert import screening
+from ingot._convert.quiet import only_errors_from
 from ingot._convert.source import (
     Arrays,
     Assumption,
@@ -339,17 +340,9 @@ def _evaluation_mode(model: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters warn of what the comparison settles, and of their own deprecation."""
-    loggers = [
-        logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch.fx", "onnx_ir")
-    ]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    with (
+        only_errors_from("torch.onnx", "torch.export", "torch.fx", "onnx_ir"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        yield

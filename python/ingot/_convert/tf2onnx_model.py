@@ -4,30 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Mapping
 
 import onnx
 
 from ingot._convert.onnx_model import graphs_of
+from ingot._convert.quiet import only_errors_from
 
 # The newest that tf2onnx has.
 OPSET = 18
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """tf2onnx and TensorFlow warn of what the comparison settles, and of their own deprecations."""
-    loggers = [logging.getLogger(name) for name in ("tf2onnx", "tensorflow")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+def quiet() -> contextlib.AbstractContextManager[None]:
+    return only_errors_from("tf2onnx", "tensorflow")
 
 
 def canonicalise(

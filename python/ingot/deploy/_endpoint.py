@@ -10,11 +10,11 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ingot._compile import _integer, _items, _wrong
+from ingot._arguments import as_integer, as_items, wrong_argument
 from ingot._errors import Error, InvalidArgument
 from ingot.deploy import _executables
 from ingot.deploy._endpoint_folder import EndpointFolder, NameTaken
@@ -23,7 +23,7 @@ from ingot.deploy._image import default_image_uri
 from ingot.deploy._model import Model
 from ingot.deploy._names import generated_name
 from ingot.deploy._platform import Platform, Release, Status
-from ingot.deploy._records import check_name
+from ingot.deploy._records import check_name, now
 from ingot.deploy._storage import location
 
 if TYPE_CHECKING:
@@ -152,7 +152,9 @@ class Endpoint:
         if isinstance(model, str | os.PathLike):
             model = Model(model_data=model)
         elif not isinstance(model, Model | None):
-            raise _wrong("model", "an ingot.deploy.Model, a path or an s3:// address", model)
+            raise wrong_argument(
+                "model", "an ingot.deploy.Model, a path or an s3:// address", model
+            )
         changes: dict[str, Any] = {}
         if initial_instance_count is not None:
             changes["replicas"] = _replicas(initial_instance_count)
@@ -240,7 +242,7 @@ class Endpoint:
                 raise
             plan["executable"] = executable.name
             folder.write(
-                record | {"release": plan, "state": state, "updating": False, "modified": _now()}
+                record | {"release": plan, "state": state, "updating": False, "modified": now()}
             )
             folder.keep_only(executable)
 
@@ -323,15 +325,15 @@ def list_endpoints() -> list[Endpoint]:
 def _create(
     name: str, platform: str, plan: dict[str, Any], timeout: float, compiler: Compiler
 ) -> None:
-    folder, where, now = EndpointFolder(name), _platform(platform), _now()
+    folder, where, created = EndpointFolder(name), _platform(platform), now()
     with folder.claimed(), contextlib.ExitStack() as undo:
         undo.callback(folder.remove)
         executable = folder.new_executable()
         record = {
             "name": name,
             "platform": platform,
-            "created": now,
-            "modified": now,
+            "created": created,
+            "modified": created,
             "release": plan | {"executable": executable.name},
             "state": {},
             "updating": False,
@@ -341,7 +343,7 @@ def _create(
         _logger.info("deploying endpoint '%s' on the platform '%s'", name, platform)
         state = where.create(name, folder.path, release, timeout)
         undo.callback(where.delete, name, folder.path, state)
-        folder.write(record | {"state": state, "modified": _now()})
+        folder.write(record | {"state": state, "modified": now()})
         undo.pop_all()
 
 
@@ -373,7 +375,7 @@ def _release(
 
 def _platform(name: str) -> Platform:
     if name not in PLATFORMS:
-        raise _wrong("platform", f"one of {', '.join(PLATFORMS)}", name)
+        raise wrong_argument("platform", f"one of {', '.join(PLATFORMS)}", name)
     platform: Platform = importlib.import_module(f"ingot.deploy._{name}").Platform()
     return platform
 
@@ -396,20 +398,20 @@ def _of_model(model: Model) -> dict[str, Any]:
 
 def _text(place: str, value: object) -> str:
     if not isinstance(value, str) or not value:
-        raise _wrong(place, "a name", value)
+        raise wrong_argument(place, "a name", value)
     return value
 
 
 def _replicas(count: object) -> int:
-    replicas = _integer("initial_instance_count", count)
+    replicas = as_integer("initial_instance_count", count)
     if isinstance(count, bool) or replicas < 1:
-        raise _wrong("initial_instance_count", "a number of replicas, 1 or more", count)
+        raise wrong_argument("initial_instance_count", "a number of replicas, 1 or more", count)
     return replicas
 
 
 def _instance_type(value: object) -> str | None:
     if not isinstance(value, str | None):
-        raise _wrong("instance_type", "a name such as 'ml.c5.xlarge'", value)
+        raise wrong_argument("instance_type", "a name such as 'ml.c5.xlarge'", value)
     # "local" is SageMaker's word for the caller's own machine.
     if value is None or (value := value.strip().lower()) == "local":
         return None
@@ -419,7 +421,7 @@ def _instance_type(value: object) -> str | None:
 
 def _options(options: object) -> dict[str, Any]:
     """As they will be read back from the record."""
-    given = dict(_items("options", options))
+    given = dict(as_items("options", options))
     try:
         return dict(json.loads(json.dumps(given, default=os.fspath, allow_nan=False)))
     except (TypeError, ValueError):
@@ -434,9 +436,5 @@ def _without_none(options: dict[str, Any]) -> dict[str, Any]:
 
 def _seconds(timeout: object) -> float:
     if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
-        raise _wrong("timeout", "a positive number of seconds", timeout)
+        raise wrong_argument("timeout", "a positive number of seconds", timeout)
     return float(min(timeout, _LONGEST_TIMEOUT))
-
-
-def _now() -> str:
-    return datetime.now(timezone.utc).isoformat()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ingot._compile import _items, _wrong
+from ingot._arguments import as_items, wrong_argument
 from ingot._errors import Error, InvalidArgument
 from ingot._request import Array
 from ingot._worker import datatypes
@@ -100,7 +100,7 @@ def _encode(
     inputs: Mapping[str, Any], outputs: Iterable[str] | None, parameters: Mapping[str, Any] | None
 ) -> tuple[bytes, list[bytes]]:
     entries, tensors = [], []
-    for name, value in _items("inputs", inputs):
+    for name, value in as_items("inputs", inputs):
         try:
             array = np.asarray(value)
         except (ValueError, TypeError) as error:
@@ -115,9 +115,9 @@ def _encode(
                 "parameters": {"binary_data_size": len(data)},
             }
         )
-    for name, value in _items("parameters", parameters):
+    for name, value in as_items("parameters", parameters):
         if not isinstance(value, str | int | float):
-            raise _wrong(f"parameters[{name!r}]", "a string, a number or a boolean", value)
+            raise wrong_argument(f"parameters[{name!r}]", "a string, a number or a boolean", value)
     header: dict[str, Any] = {
         "inputs": entries,
         "parameters": {**(parameters or {}), "binary_data_output": True},
@@ -125,7 +125,7 @@ def _encode(
     if outputs is not None:
         names = [] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else [*outputs]
         if not names or not all(isinstance(name, str) for name in names):
-            raise _wrong("outputs", "a list of names, or None for all", outputs)
+            raise wrong_argument("outputs", "a list of names, or None for all", outputs)
         header["outputs"] = [{"name": name} for name in names]
     return json.dumps(header).encode(), tensors
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ingot._arguments import as_switch
 from ingot._builder import Builder
-from ingot._compile import _switch, compile
+from ingot._compile import compile
 from ingot._errors import InvalidArgument
 from ingot._targets import Target, without_gpu_options
 
@@ -106,7 +107,7 @@ class CompilerOptions:
             elif plain == "dtype":
                 dtype = _read_dtype(setting, framework)
             else:
-                switches[key] = _switch(setting)
+                switches[key] = as_switch(setting)
         text = json.dumps(dict(value), default=str) if value else None
         return CompilerOptions(text, target, dtype, switches, nvidia, None)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from ingot._compile import _check_flags, _wrong
+from ingot._arguments import check_flags, wrong_argument
 from ingot._errors import InvalidArgument
 from ingot._targets import describe_target
 from ingot.deploy import _s3
@@ -85,11 +85,11 @@ def plan_job(
             "framework='onnx'"
         )
     check_name("job", job_name)
-    _check_flags(allow_code=allow_code, verify=verify)
+    check_flags(allow_code=allow_code, verify=verify)
     if not isinstance(max_seconds, int | float) or not 0 < max_seconds < math.inf:
-        raise _wrong("compile_max_run", "a positive number of seconds", max_seconds)
+        raise wrong_argument("compile_max_run", "a positive number of seconds", max_seconds)
     if not isinstance(role, str | None):
-        raise _wrong("role", "a string", role)
+        raise wrong_argument("role", "a string", role)
     source, output = location("model_data", model_data), location("output_path", output_path)
     shapes = read_shapes(input_shape, framework)
     options = CompilerOptions.read(compiler_options, framework)
@@ -178,7 +178,7 @@ def _choose_target(
         fields = {key.title(): value for key, value in given.items()}
         return given, {"TargetPlatform": fields}, "_".join(given.values())
     if not isinstance(family, str) or "=" in family:
-        raise _wrong("target_instance_family", "a name from `ingot targets`", family)
+        raise wrong_argument("target_instance_family", "a name from `ingot targets`", family)
     if given:
         ignored = ", ".join(f"target_platform_{key}" for key in given)
         _logger.warning("target_instance_family='%s' overrides %s", family, ignored)
@@ -192,7 +192,7 @@ def _major_minor(version: object) -> str | None:
         return None
     # As a float, 2.10 would be 2.1.
     if not isinstance(version, str) or not (found := re.match(r"v?(\d+(\.\d+)?)", version.strip())):
-        raise _wrong("framework_version", "a string such as '2.0.1'", version)
+        raise wrong_argument("framework_version", "a string such as '2.0.1'", version)
     return found[1]
 
 
@@ -201,7 +201,9 @@ def _base_name(model_name: object, source: str) -> str:
         last = PurePosixPath(source).name
         return re.sub(r"(?i)(?<=.)(\.tar\.gz|\.[a-z]\w*)$", "", last) or "model"
     if not isinstance(model_name, str) or not re.fullmatch(r"[^/\0]+", model_name):
-        raise _wrong("the model's name", "a string that can start a file's name", model_name)
+        raise wrong_argument(
+            "the model's name", "a string that can start a file's name", model_name
+        )
     return model_name
 
 
@@ -213,7 +215,9 @@ def _tag_list(tags: Any) -> list[dict[str, str]] | None:
             tags.items() if isinstance(tags, Mapping) else [(t["Key"], t["Value"]) for t in tags]
         )
     except (KeyError, TypeError):
-        raise _wrong("tags", "a dict, or a list of dicts with a Key and a Value", tags) from None
+        raise wrong_argument(
+            "tags", "a dict, or a list of dicts with a Key and a Value", tags
+        ) from None
     return [{"Key": str(key), "Value": str(value)} for key, value in pairs]
 
 

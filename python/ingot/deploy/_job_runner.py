@@ -21,6 +21,7 @@ from ingot.deploy import _jobs, _storage
 from ingot.deploy._job_plan import Plan
 from ingot.deploy._job_worker import Exchange
 from ingot.deploy._jobs import JobFolder
+from ingot.deploy._records import now
 
 _logger = logging.getLogger("ingot")
 
@@ -44,7 +45,7 @@ def run_job(plan: Plan) -> None:
             if error.code in _USER_MISTAKES:
                 # As Neo starts it.
                 reason = f"ClientError: InputConfiguration: {reason}"
-            folder.update(status, CompilationEndTime=_jobs.now(), FailureReason=reason)
+            folder.update(status, CompilationEndTime=now(), FailureReason=reason)
             message = f"the job '{plan.name}' {status.lower()}: {reason}"
             if error.code == "invalid_argument":
                 raise InvalidArgument(message) from None
@@ -52,9 +53,9 @@ def run_job(plan: Plan) -> None:
         except BaseException as error:
             status = "FAILED" if isinstance(error, Exception) else "STOPPED"
             reason = f"interrupted by {error!r}"
-            folder.update(status, CompilationEndTime=_jobs.now(), FailureReason=reason)
+            folder.update(status, CompilationEndTime=now(), FailureReason=reason)
             raise
-        folder.update("COMPLETED", CompilationEndTime=_jobs.now(), **results)
+        folder.update("COMPLETED", CompilationEndTime=now(), **results)
 
 
 def _work(plan: Plan, folder: JobFolder) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def _work(plan: Plan, folder: JobFolder) -> dict[str, Any]:
         exchange.task.write_text(json.dumps(dataclasses.asdict(plan.task)))
         exchange.messages.touch()
         with exchange.messages.open("rb") as messages, _worker(folder) as process:
-            folder.update("INPROGRESS", CompilationStartTime=_jobs.now())
+            folder.update("INPROGRESS", CompilationStartTime=now())
             _supervise(process, messages, folder, plan.max_seconds)
         inputs = _outcome(exchange, process.returncode, folder.log)
         # Here, where no time limit can strike between storing it and recording that.

@@ -11,21 +11,17 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ingot._errors import Error, InvalidArgument
-from ingot.deploy._records import check_name, home, read_record, write_record
+from ingot.deploy._records import check_name, home, now, read_record, write_record
 
 _logger = logging.getLogger("ingot")
 
 _STATUS = "CompilationJobStatus"
 _UNFINISHED = ("STARTING", "INPROGRESS")
-
-
-def now() -> str:
-    return datetime.now(timezone.utc).isoformat()
 
 
 class JobFolder:

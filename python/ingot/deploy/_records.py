@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +24,10 @@ def home() -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     # The XDG specification says to ignore a relative path.
     return (state if state.is_absolute() else Path.home() / ".local" / "state") / "ingot"
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat()
 
 
 def check_name(kind: str, name: object) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ingot
-from ingot._compile import _wrong
+from ingot._arguments import wrong_argument
 from ingot._errors import InvalidArgument
 from ingot.deploy._platform import Release
 
@@ -61,7 +61,7 @@ def settings_of(name: str, release: Release) -> Settings:
         )
     host = options.get("host", "127.0.0.1")
     if not isinstance(host, str) or not host:
-        raise _wrong("option 'host'", "an address of this machine", host)
+        raise wrong_argument("option 'host'", "an address of this machine", host)
     numbers = {key: _number(key, options[key]) for key in _RANGES if key in options}
     drain_secs, exit_secs = numbers.get("drain_secs", 5), numbers.get("exit_timeout_secs", 30)
     command = [
@@ -96,7 +96,9 @@ def _cores() -> int:
     count = ctypes.c_int32()
     runtime = ctypes.CDLL(str(PACKAGE / "lib" / "libingot_runtime.so"))
     if runtime.ingot_thread_count(ctypes.byref(count)) != 0:
-        raise _wrong("INGOT_NUM_THREADS", "a number from 1 to 256", os.getenv("INGOT_NUM_THREADS"))
+        raise wrong_argument(
+            "INGOT_NUM_THREADS", "a number from 1 to 256", os.getenv("INGOT_NUM_THREADS")
+        )
     return count.value
 
 
@@ -104,5 +106,5 @@ def _number(key: str, value: object) -> int:
     least, most = _RANGES[key]
     text = str(value).strip()
     if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
-        raise _wrong(f"option '{key}'", f"a whole number from {least} to {most}", value)
+        raise wrong_argument(f"option '{key}'", f"a whole number from {least} to {most}", value)
     return int(text)
