@@ -5,15 +5,19 @@ As a program, it counts the cases that Ingot and ONNX Runtime pass.
 
 import functools
 import os
+import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
+from filelock import FileLock
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from ingot import onnx_backend
 
+BUILD = Path(__file__).parents[2] / "build"
 ORDINARY_TYPES = {
     getattr(onnx.TensorProto, name)
     for name in ["BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"]
@@ -23,9 +27,17 @@ ORDINARY_TYPES = {
 
 @functools.cache
 def node_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    """Kept in a file, since the package takes many seconds to work out the expected values."""
+    path = BUILD / f"node-cases-onnx{onnx.__version__}-numpy{np.__version__}.pickle"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+            draft = path.with_suffix(".partial")
+            draft.write_bytes(pickle.dumps(cases))
+            draft.rename(path)
+    return pickle.loads(path.read_bytes())
 
 
 def is_ordinary(case):
