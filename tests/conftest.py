@@ -3,7 +3,7 @@ import os
 import pytest
 
 import runners
-from triton_clients import Protocol
+from client_fixtures import client, protocol  # noqa: F401
 
 # Read when ONNX Runtime is imported, which happens while the tests are collected.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -55,15 +55,3 @@ def runner(request, tmp_path_factory):
 
     compile_model.target = request.param
     return compile_model
-
-
-@pytest.fixture(params=["http", "grpc"])
-def protocol(request):
-    return Protocol(request.param)
-
-
-@pytest.fixture
-def client(protocol, server):
-    """A client of each protocol in turn, for the module's own `server`."""
-    with protocol.connect(server) as connected:
-        yield connected

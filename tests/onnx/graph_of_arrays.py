@@ -2,10 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_cases import assert_same, compile_model
+from onnx_cases import assert_same, compile_model, session_for
 
 
 class Graph:
@@ -86,11 +85,3 @@ class Graph:
         name = f"c{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(operand), name))
         return name
-
-
-def session_for(model, level="ORT_DISABLE_ALL"):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -1,4 +1,4 @@
-"""Models written as text, and their comparison with ONNX Runtime."""
+"""Models written as text, and their comparison with ONNX Runtime or ONNX's reference."""
 
 import re
 
@@ -7,6 +7,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import ingot
 from programs import random_inputs
@@ -41,17 +42,34 @@ def assert_same(actual, expected, *, rtol=1e-4, atol=1e-5, context=""):
         np.testing.assert_allclose(*wide, rtol=rtol, atol=atol, err_msg=context)
 
 
-def assert_matches_onnxruntime(model, *runs):
-    """Compiles once. Each run gives the free dimensions, and any input that is not to be random."""
+def session_for(model, level="ORT_DISABLE_ALL"):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def inputs_for(model, run):
+    """`run` gives the free dimensions, and any input that is not to be random."""
+    inputs = random_inputs(model, run)
+    return inputs | {k: np.asarray(v, inputs[k].dtype) for k, v in run.items() if k in inputs}
+
+
+def assert_matches(oracle, model, runs, **tolerances):
+    """Compiles once, and returns the executable. `runs` are as for inputs_for."""
     executable = compile_model(model)
     for run in runs or [{}]:
-        inputs = random_inputs(model, run)
-        inputs |= {k: np.asarray(v, inputs[k].dtype) for k, v in run.items() if k in inputs}
-        expected = session.run(None, inputs)
+        inputs = inputs_for(model, run)
+        expected = oracle.run(None, inputs)
         for (name, actual), wanted in zip(executable.run(inputs).items(), expected, strict=True):
-            assert_same(actual, wanted, context=f"output {name!r} for {run}")
+            assert_same(actual, wanted, context=f"output {name!r} for {run}", **tolerances)
+    return executable
+
+
+def assert_matches_onnxruntime(model, *runs):
+    assert_matches(session_for(model), model, runs)
+
+
+def assert_matches_reference(model, *runs, **tolerances):
+    return assert_matches(ReferenceEvaluator(model), model, runs, **tolerances)

@@ -5,21 +5,16 @@ import pytest
 import scipy.special
 from batching import batches
 from onnx.reference import ReferenceEvaluator
-from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, parse, refused
+from onnx_cases import (
+    assert_matches_onnxruntime,
+    assert_matches_reference,
+    assert_same,
+    compile_model,
+    parse,
+    refused,
+)
 
 from programs import random_inputs
-
-
-def assert_matches_reference(model, *runs, **tolerances):
-    """Like assert_matches_onnxruntime. Returns the executable."""
-    executable = compile_model(model)
-    for run in runs or [{}]:
-        inputs = random_inputs(model, run)
-        inputs |= {k: np.asarray(v, inputs[k].dtype) for k, v in run.items() if k in inputs}
-        expected = ReferenceEvaluator(model).run(None, inputs)
-        for (name, actual), wanted in zip(executable.run(inputs).items(), expected, strict=True):
-            assert_same(actual, wanted, context=f"output {name!r} for {run}", **tolerances)
-    return executable
 
 
 @pytest.mark.parametrize("mask", ["bool[b,1,s,m]", "float[b,4,1,m]"])

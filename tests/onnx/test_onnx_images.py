@@ -3,32 +3,22 @@
 import itertools
 
 import numpy as np
-import onnx.reference
 import pytest
 from batching import batches
-from onnx_cases import assert_matches_onnxruntime, assert_same, compile_model, refused
+from onnx_cases import (
+    assert_matches_onnxruntime,
+    assert_matches_reference,
+    assert_same,
+    compile_model,
+    inputs_for,
+    refused,
+)
 from test_onnx_operators import floats, ints, model_of, sizes
-
-from programs import random_inputs
-
-
-def inputs_for(model, run):
-    inputs = random_inputs(model, run)
-    return inputs | {k: np.asarray(v, inputs[k].dtype) for k, v in run.items() if k in inputs}
 
 
 def outputs_of(executable, *arrays):
     inputs = {spec.name: x for spec, x in zip(executable.inputs, arrays, strict=True)}
     return list(executable.run(inputs).values())
-
-
-def assert_matches_reference(model, *runs):
-    executable = compile_model(model)
-    for run in runs or [{}]:
-        inputs = inputs_for(model, run)
-        expected = onnx.reference.ReferenceEvaluator(model).run(None, inputs)
-        for (name, actual), wanted in zip(executable.run(inputs).items(), expected, strict=True):
-            assert_same(actual, wanted, context=f"output {name!r} for {run}")
 
 
 def each(template, **options):

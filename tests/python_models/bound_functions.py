@@ -1,9 +1,11 @@
 """What the tests of bound functions share."""
 
+import asyncio
 import contextlib
 import itertools
 import queue
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -58,6 +60,32 @@ def full_batches(size):
 
 def row(*values):
     return np.array([values], np.float32)
+
+
+def infer_y(protocol, server, name, x, **options):
+    """With a client of its own, so from any thread."""
+    with connect(protocol, server) as client:
+        return client.infer(name, protocol.inputs(x=x), **options).as_numpy("y")
+
+
+def at_once(function, arguments):
+    """Each result, or the exception in its place."""
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        futures = [pool.submit(function, argument) for argument in arguments]
+        return [future.exception(PATIENCE) or future.result() for future in futures]
+
+
+def echo(requests):
+    return [{"y": request["x"]} for request in requests]
+
+
+def scale(requests, factor=2):
+    return [{"y": request["x"] * factor} for request in requests]
+
+
+async def scale_later(requests, factor=2):
+    await asyncio.sleep(0)
+    return scale(requests, factor)
 
 
 class GrpcStream:

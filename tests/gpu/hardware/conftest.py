@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from client_fixtures import client, protocol  # noqa: F401
+
 
 def pytest_addoption(parser):
     parser.addoption("--cases", default="", metavar="REGEX", help="only the trials that match")
@@ -57,17 +59,3 @@ def torch():
 
     assert torch.cuda.is_available(), "PyTorch finds no GPU"
     return torch
-
-
-@pytest.fixture(params=["http", "grpc"])
-def protocol(request):
-    from triton_clients import Protocol
-
-    return Protocol(request.param)
-
-
-@pytest.fixture
-def client(protocol, server):
-    """A client of each protocol in turn, for the module's own `server`."""
-    with protocol.connect(server) as connected:
-        yield connected
