@@ -1,9 +1,11 @@
+import compileall
 import os
 
 import pytest
 
 import runners
 from client_fixtures import client, protocol  # noqa: F401
+from programs import PACKAGE
 
 # Read when ONNX Runtime is imported, which happens while the tests are collected.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -16,6 +18,11 @@ collect_ignore = ["gpu/hardware"]  # scripts/test --gpu runs these.
 def pytest_addoption(parser):
     for marker in OPTIONAL_MARKERS:
         parser.addoption(f"--{marker}", action="store_true", help=f"also run the `{marker}` tests")
+
+
+def pytest_configure():
+    """Hundreds of child processes import the package, and may not write its bytecode themselves."""
+    compileall.compile_dir(PACKAGE, quiet=1)
 
 
 def pytest_collection_modifyitems(config, items):
