@@ -21,7 +21,8 @@ function(ingot_export_headers target folder)
   file(MAKE_DIRECTORY "${root}")
   file(RELATIVE_PATH source "${root}" "${PROJECT_SOURCE_DIR}/src/${folder}")
   file(CREATE_LINK "${source}" "${root}/${folder}" SYMBOLIC)
-  target_include_directories(${target} PUBLIC "${root}" "${PROJECT_SOURCE_DIR}/include")
+  target_include_directories(${target} PUBLIC
+    "$<BUILD_INTERFACE:${root}>" "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 endfunction()
 
 # ingot_library(<folder> SOURCES <file>... [USES <folder>...]) makes the archive ingot_<folder>.
@@ -37,14 +38,21 @@ endfunction()
 add_custom_target(binaries)
 
 # Puts a program in the package's bin/, or a shared library in its lib/. They find each other by
-# relative path, in a development build and in a wheel alike.
+# relative path, in a development build and in a wheel alike. With `AS <name>`, projects that use
+# find_package(ingot) know the library as ingot::<name>.
 function(ingot_package target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "AS" "")
   set_target_properties(${target} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}/bin"
     LIBRARY_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}/lib"
     BUILD_WITH_INSTALL_RPATH ON
     INSTALL_RPATH "$ORIGIN/../lib")
-  install(TARGETS ${target} RUNTIME DESTINATION ingot/bin LIBRARY DESTINATION ingot/lib)
+  if(arg_AS)
+    set_target_properties(${target} PROPERTIES EXPORT_NAME ${arg_AS})
+    install(TARGETS ${target} EXPORT ingot LIBRARY DESTINATION lib INCLUDES DESTINATION include)
+  else()
+    install(TARGETS ${target} RUNTIME DESTINATION bin)
+  endif()
   add_dependencies(binaries ${target})
 endfunction()
 

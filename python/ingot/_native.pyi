@@ -224,6 +224,7 @@ class TrainingSession(_Session):
         cache_dir: str | None,
         threads: int,
         profile_dir: str | None,
+        device: str | None = None,
     ) -> None: ...
     def run_arrays(
         self, inputs: dict[str, ArrayLike], anchors: dict[str, NDArray[Any]], program: Program, /

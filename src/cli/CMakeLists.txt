@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 # What `ingot` and `ingot-serve` share.
 add_library(ingot_cli_flags STATIC
   compile_flags.cpp conversion.cpp flag_values.cpp interpreter.cpp model_file.cpp printable.cpp

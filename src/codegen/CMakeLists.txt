@@ -1,8 +1,3 @@
-find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
-find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIRS} NO_DEFAULT_PATH)
-find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIRS} NO_DEFAULT_PATH)
-find_package(ZLIB REQUIRED)
-
 ingot_library(codegen USES graph SOURCES
   kernels/attention.cpp kernels/attention_by_rows.cpp kernels/attention_head.cpp
   kernels/attention_in_tiles.cpp kernels/attention_weights.cpp shuffle.cpp
@@ -20,4 +15,4 @@ ingot_library(codegen USES graph SOURCES
   kernels/tiling.cpp kernels/trees.cpp kernels/winograd.cpp kernels/winograd_points.cpp
   kernels/chain.cpp kernels/paired_tile.cpp kernels/transpose.cpp kernels/window_row.cpp)
 target_include_directories(ingot_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(ingot_codegen PRIVATE ${LLD_ELF} ${LLD_COMMON} LLVM ZLIB::ZLIB zstd)
+target_link_libraries(ingot_codegen PRIVATE ${LLD_ELF} ${LLD_COMMON} LLVM ZLIB::ZLIB ${ZSTD})

@@ -8,6 +8,6 @@ target_link_libraries(ingot_embedded
 target_link_options(ingot_embedded PRIVATE
   LINKER:--no-undefined LINKER:-z,nodelete LINKER:-Bsymbolic-functions LINKER:--exclude-libs=ALL
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/engine/exports.map")
-ingot_package(ingot_embedded)
+ingot_package(ingot_embedded AS server)
 
 ingot_test(embedded SOURCES server_test.cpp LINK ingot_embedded)

@@ -13,7 +13,7 @@ foreach(folder core runtime engine)
 endforeach()
 set_source_files_properties(package.cpp PROPERTIES
   COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ingot PUBLIC fmt::fmt PRIVATE ingot_onnx_reader)
+target_link_libraries(ingot PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE ingot_onnx_reader)
 target_link_libraries(ingot PRIVATE nlohmann_json::nlohmann_json)
 target_link_options(ingot PRIVATE
   LINKER:--no-undefined LINKER:-z,nodelete LINKER:-Bsymbolic-functions
@@ -27,7 +27,8 @@ endif()
 # The builder and save_model learn types from the importer, which stays hidden.
 target_link_libraries(ingot PRIVATE ingot_onnx_builder ingot_onnx_serving)
 target_link_options(ingot PRIVATE LINKER:--exclude-libs=libingot_onnx.a:libingot_graph.a)
-ingot_package(ingot)
+target_compile_features(ingot INTERFACE cxx_std_20)
+ingot_package(ingot AS ingot)
 # Where pip puts NVIDIA's libraries, which the runtime opens by name.
 foreach(folder cu13 cublas cudnn)
   set_property(TARGET ingot APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../../nvidia/${folder}/lib")

@@ -1,13 +1,8 @@
-find_package(Protobuf REQUIRED)
-
 # The schema is the `onnx` wheel's, moved into a package of ours so that the generated classes
 # cannot clash with another copy in the process.
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c
-          "import importlib.util as u; print(u.find_spec('onnx').submodule_search_locations[0])"
-  OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${onnx_package}/onnx-ml.proto")
-file(READ "${onnx_package}/onnx-ml.proto" schema)
+set_property(DIRECTORY APPEND PROPERTY
+  CMAKE_CONFIGURE_DEPENDS "${INGOT_ONNX_PACKAGE}/onnx-ml.proto")
+file(READ "${INGOT_ONNX_PACKAGE}/onnx-ml.proto" schema)
 string(REPLACE "package onnx;" "package ingot.onnx.proto;" schema "${schema}")
 set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(CONFIGURE OUTPUT "${generated}/ingot_onnx.proto" CONTENT "@schema@" @ONLY)
@@ -54,7 +49,7 @@ add_custom_command(
   OUTPUT "${generated}/onnx_signatures.inc"
   COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/builder/generate_signatures.py"
           "${generated}/onnx_signatures.inc"
-  DEPENDS builder/generate_signatures.py "${onnx_package}/version.py")
+  DEPENDS builder/generate_signatures.py "${INGOT_ONNX_PACKAGE}/version.py")
 add_library(ingot_onnx_builder OBJECT
   builder/attributes.cpp builder/builder.cpp builder/draft.cpp builder/draft_nodes.cpp
   builder/losses.cpp builder/signature.cpp builder/typing.cpp "${generated}/onnx_signatures.inc")

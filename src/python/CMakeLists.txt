@@ -1,7 +1,5 @@
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED HINTS "${INGOT_NANOBIND_PACKAGE}/cmake")
 
 # nanobind's own sources, which are built here too, shadow names.
 add_compile_options(-Wno-shadow)
@@ -15,7 +13,9 @@ function(ingot_python_module name)
     LIBRARY_OUTPUT_DIRECTORY "${INGOT_PACKAGE_DIR}"
     BUILD_WITH_INSTALL_RPATH ON
     INSTALL_RPATH "$ORIGIN/lib")
-  install(TARGETS ${name} LIBRARY DESTINATION ingot)
+  if(SKBUILD)
+    install(TARGETS ${name} LIBRARY DESTINATION .)
+  endif()
   add_dependencies(binaries ${name})
 endfunction()
 

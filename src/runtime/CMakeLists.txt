@@ -26,11 +26,9 @@ ingot_library(runtime SOURCES
   training/checkpoint.cpp training/gradients.cpp training/pipeline.cpp training/plan.cpp
   training/state.cpp training/step.cpp training/trainer.cpp
   tool/npy.cpp tool/tensor_files.cpp tool/unicode.cpp tool/values.cpp)
-find_package(Threads REQUIRED)
 target_link_libraries(ingot_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 if(CMAKE_CROSSCOMPILING)
   # This machine's copy of that one header will do, but not the others in its folder.
-  find_file(INGOT_XXHASH_HEADER xxhash.h REQUIRED PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
   configure_file("${INGOT_XXHASH_HEADER}" "${PROJECT_BINARY_DIR}/headers/runtime/xxhash.h" COPYONLY)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -41,12 +39,13 @@ endif()
 # libingot_runtime.so: <ingot/runtime.h>, <ingot/trainer.h> and nothing else. It is never unloaded,
 # as the pool's threads run its code.
 add_library(ingot_runtime_shared SHARED $<TARGET_OBJECTS:ingot_runtime>)
-target_include_directories(ingot_runtime_shared INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(ingot_runtime_shared INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(ingot_runtime_shared PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ingot_runtime_shared PRIVATE LINKER:-z,nodelete
                     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(ingot_runtime_shared PROPERTIES OUTPUT_NAME ingot_runtime LINKER_LANGUAGE C)
-ingot_package(ingot_runtime_shared)
+ingot_package(ingot_runtime_shared AS runtime)
 
 add_executable(ingot-run tool/main.cpp tool/train.cpp)
 target_compile_definitions(ingot-run PRIVATE INGOT_VERSION="${PROJECT_VERSION}")

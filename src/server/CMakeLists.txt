@@ -1,15 +1,3 @@
-find_package(Boost 1.81 REQUIRED CONFIG)
-find_package(OpenSSL REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Protobuf REQUIRED)
-find_package(simdjson REQUIRED)
-find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-# gRPC's own CMake files insist on its code generators, which a generic service does not need.
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
-pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
-
 # A library of its own, so that programs that only compile or run a model do not load it.
 add_library(ingot_server SHARED infer.cpp placement.cpp request.cpp server.cpp)
 
@@ -66,7 +54,7 @@ target_link_libraries(ingot_server
 target_compile_options(ingot_server PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(ingot_server PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/engine/exports.map")
-ingot_package(ingot_server)
+ingot_package(ingot_server AS _server)
 # Asio's fences, which TSan cannot follow, only repeat what its mutexes ensure.
 if(INGOT_SANITIZE STREQUAL thread)
   set_source_files_properties(http/connection.cpp http/http_server.cpp http/tls.cpp

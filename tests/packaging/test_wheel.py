@@ -1,113 +1,149 @@
-"""A wheel, installed outside the checkout, with neither the checkout nor a toolchain in reach."""
+"""The wheel, in a minimal Debian that has no LLVM, gRPC or compiler."""
 
 import re
-import subprocess
+import shutil
 import sys
 import zipfile
+from functools import partial
 
+import debian_tree
 import numpy as np
-import onnx
 import pytest
-import tritonclient.http as triton
+from packages import (
+    assert_outside_project_works,
+    assert_right,
+    assert_serves_the_examples,
+    package,
+    save_examples,
+)
 
-from models import callers, miniatures, reference
+import serving
+from programs import PACKAGE, call
 
 pytestmark = pytest.mark.full
 
-INPUTS = {"features": np.random.default_rng(0).standard_normal((3, 64), np.float32)}
-
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory, pytestconfig):
-    root = pytestconfig.rootpath
-    folder = tmp_path_factory.mktemp("dist")
-    command = [sys.executable, "-m", "pip", "wheel", root, "--wheel-dir", folder, "--no-deps"]
-    # With the development build's packages, depth, compilers and flags, ccache has every object.
-    command += ["--no-build-isolation", "--check-build-dependencies"]
-    command += ["--config-settings", "build-dir=build/wheel"]
-    cache = (root / "build/dev/CMakeCache.txt").read_text()
-    for name in ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "INGOT_WERROR"):
-        value = re.search(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)[1]
-        command += ["--config-settings", f"cmake.define.{name}={value}"]
-
-    leftover = root / "python/ingot/bin/leftover"
+def wheel(tmp_path_factory):
+    leftover = PACKAGE / "bin/leftover"
     leftover.touch()
     try:
-        subprocess.run(command, check=True)
+        (built,) = package("wheel", tmp_path_factory.mktemp("dist"))
     finally:
         leftover.unlink()
-    (built,) = folder.glob("ingot_ml-*.whl")
     return built
 
 
 @pytest.fixture(scope="module")
-def venv(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install") / "a venv"
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/python", "-m", "pip", "install", wheel], check=True)
+def home(wheel, tmp_path_factory):
+    """Has the examples, and a venv that was made inside the tree."""
+    folder = tmp_path_factory.mktemp("home")
+    save_examples(folder)
+    call(sys.executable, "-m", "pip", "download", wheel, "--dest", folder / "wheels")
+    run = partial(call, *debian_tree.entering(debian_tree.bootstrap(), folder))
+    run("python3", "-m", "venv", "venv")
+    run("pip", "install", "--no-index", "--find-links", "wheels", "ingot-ml")
     return folder
 
 
-@pytest.fixture
-def user(venv, tmp_path):
-    """Popen's arguments for a user who has the model and nothing else."""
-    onnx.save(miniatures.mlp(), tmp_path / "mlp.onnx")
-    np.save(tmp_path / "features.npy", INPUTS["features"])
-    env = {"PATH": str(venv / "bin"), "HOME": str(tmp_path)}
-    return {"cwd": tmp_path, "env": env, "text": True}
+@pytest.fixture(scope="module")
+def enter(home):
+    return debian_tree.entering(debian_tree.bootstrap(), home)
 
 
-def assert_right(probabilities, folder):
-    expected = reference.run(reference.session(folder / "mlp.onnx", threads=1), INPUTS)
-    reference.assert_matches({"probabilities": probabilities}, expected)
+@pytest.fixture(scope="module")
+def run(enter):
+    return lambda *command: call(*enter, *command).stdout
+
+
+@pytest.fixture(scope="module")
+def installed(home):
+    (folder,) = home.glob("venv/lib/python3*/site-packages/ingot")
+    return folder
+
+
+def test_is_repaired_and_under_100_mb(wheel):
+    assert "-manylinux_" in wheel.name
+    assert wheel.stat().st_size < 100_000_000
 
 
 def test_holds_no_development_files(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    assert "ingot/bin/ingot-compile" in names
+    assert {"ingot/bin/ingot-compile", "ingot/py.typed", "ingot/_native.pyi"} <= set(names)
     assert [name for name in names if re.search(r"leftover|__pycache__|\.a$|_test$", name)] == []
 
 
-def test_brings_only_numpy(user):
-    frozen = subprocess.check_output(["python", "-m", "pip", "freeze"], **user)
-    assert set(re.findall(r"^[\w-]+", frozen, re.MULTILINE)) == {"ingot-ml", "numpy"}
+def test_holds_the_licences_of_its_libraries(installed):
+    (folder,) = installed.parent.glob("ingot_ml-*.dist-info/licenses/bundled")
+    assert "LLVM Exceptions" in (folder / "libllvm19").read_text()
+    assert {"Apache-2.0", "libcli11-dev", "nanobind"} <= {file.name for file in folder.iterdir()}
 
 
-def test_has_one_version(wheel, user):
+def test_still_looks_for_nvidias_wheels(installed):
+    assert (
+        "$ORIGIN/../../nvidia/cudnn/lib"
+        in call("readelf", "-d", installed / "lib/libingot.so").stdout
+    )
+
+
+def test_the_tree_has_no_toolchain_and_the_wheel_brings_only_numpy(run):
+    packages = run("dpkg-query", "--show", "--showformat=${Package}\n").split()
+    assert "python3" in packages
+    unwanted = re.compile(r"llvm|lld|grpc|protobuf|clang|binutils|^(gcc|g\+\+)(-\d+)?$")
+    assert list(filter(unwanted.search, packages)) == []
+    assert re.findall(r"^[\w-]+", run("pip", "freeze"), re.MULTILINE) == ["ingot-ml", "numpy"]
+
+
+def test_has_one_version(wheel, run):
     version = wheel.name.split("-")[1]
-    script = "import ingot; print(ingot.__version__)"
-    assert subprocess.check_output(["python", "-c", script], **user).strip() == version
-    assert version in subprocess.check_output(["ingot", "--version"], **user).split()
+    assert run("python", "-c", "import ingot; print(ingot.__version__)").strip() == version
+    assert version in run("ingot", "--version").split()
 
 
-def test_python_compiles_and_runs(user, tmp_path, pytestconfig):
+def test_python_compiles_caches_and_serves(run, home):
     script = """
-import ingot, numpy as np
-outputs = ingot.compile("mlp.onnx").run({"features": np.load("features.npy")})
-np.save("probabilities.npy", outputs["probabilities"])
-print(open("/proc/self/maps").read())
+import ingot, ingot.backend_utils, ingot.deploy, ingot.pytriton, numpy as np
+inputs = {"features": np.load("features.npy")}
+np.save("direct.npy", ingot.compile("mlp.onnx", cache="c").run(inputs)["probabilities"])
+assert ingot.compile("mlp.onnx", cache="c").from_cache
+with ingot.Server(http_port=0, grpc_port=0, metrics_port=0) as server:
+    server.add("mlp", "mlp.onnx")
+    np.save("served.npy", server.infer("mlp", inputs)["probabilities"])
 """
-    mapped = subprocess.check_output(["python", "-c", script], **user)
-    assert_right(np.load(tmp_path / "probabilities.npy"), tmp_path)
-    assert "libingot" in mapped
-    assert f"{pytestconfig.rootpath}/" not in mapped
+    run("python", "-c", script)
+    assert_right(np.load(home / "direct.npy"), home)
+    assert_right(np.load(home / "served.npy"), home)
 
 
 @pytest.mark.parametrize("runner", [["ingot", "run"], ["ingot-run"]], ids=" ".join)
-def test_commands_compile_and_run(runner, user, tmp_path):
-    subprocess.run(["ingot", "compile", "mlp.onnx", "-o", "mlp.ingot"], check=True, **user)
-    arguments = ["mlp.ingot", "--input", "features=features.npy", "-o", "out"]
-    subprocess.run(runner + arguments, check=True, **user)
-    assert_right(np.load(tmp_path / "out/probabilities.npy"), tmp_path)
+def test_commands_compile_and_run(runner, run, home):
+    shutil.rmtree(home / "out", ignore_errors=True)
+    run("ingot", "compile", "mlp.onnx", "-o", "mlp.ingot", "--no-cache")
+    run(*runner, "mlp.ingot", "--input", "features=features.npy", "-o", "out")
+    assert_right(np.load(home / "out/probabilities.npy"), home)
 
 
-def test_command_serves(user, tmp_path):
-    command = ["ingot", "serve", "mlp.onnx", "--http-port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, **user) as server:
-        try:
-            ready = (re.search(r"http://(127\.0\.0\.1:\d+)", line) for line in server.stderr)
-            with triton.InferenceServerClient(next(filter(None, ready))[1]) as client:
-                assert_right(callers.infer(client, "mlp", INPUTS)["probabilities"], tmp_path)
-        finally:
-            server.terminate()
-    assert server.returncode == 0
+def test_command_serves_compiled_and_python_models(enter, home, protocol):
+    with serving.serve("mlp.onnx", "models", program=[*enter, "ingot", "serve"]) as server:
+        assert_serves_the_examples(server, protocol, home)
+
+
+def test_shares_a_process_with_other_copies_of_its_libraries(installed, home):
+    script = f"""
+import sys; sys.path.insert(0, {str(installed.parent)!r})
+import grpc, onnx, onnxruntime, ssl, ingot, numpy as np
+from triton_clients import Protocol
+assert ingot.__path__ == [{str(installed)!r}]
+with ingot.Server(http_port=0, grpc_port=0, metrics_port=0) as server:
+    server.add("mlp", onnx.load("mlp.onnx"))
+    protocol = Protocol("grpc")
+    client = protocol.module.InferenceServerClient(f"127.0.0.1:{{server.grpc_port}}")
+    result = client.infer("mlp", protocol.inputs(features=np.load("features.npy")))
+np.save("shared.npy", result.as_numpy("probabilities"))
+"""
+    call(sys.executable, "-c", f"import sys; sys.path += {sys.path!r}\n{script}", cwd=home)
+    assert_right(np.load(home / "shared.npy"), home)
+
+
+def test_is_a_prefix_for_cmake(installed, tmp_path):
+    assert_outside_project_works(installed, tmp_path)
