@@ -15,7 +15,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path worker_script() { return package_folder() / "_worker" / "__main__.py"; }
+fs::path worker_script() {
+  // A prefix from `cmake --install` is no Python package.
+  const bool is_python = fs::exists(package_folder() / "__init__.py");
+  return package_folder() / (is_python ? "_worker" : "share/ingot/_worker") / "__main__.py";
+}
 
 bool is_program(const fs::path& path) { return access(path.c_str(), X_OK) == 0; }
 
