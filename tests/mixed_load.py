@@ -59,13 +59,12 @@ CONFIGS = {
 }
 MODELS = sorted({*GRAPHS, *CONFIGS})
 FACTORS = {"double": 2, "cached": 2, "chain": 4}
+FLAGS = ["--model-control-mode=explicit", "--load-model=*", "--cache-config=local,size=500000"]
 
 _tags = itertools.count(1)
 
 
-@contextlib.contextmanager
-def serve(folder: Path, *arguments: object) -> Iterator[serving.Server]:
-    """Writes the models into `folder`, and serves them."""
+def write_models(folder: Path) -> None:
     for name in MODELS:
         (folder / name / "1").mkdir(parents=True)
     for name, config in CONFIGS.items():
@@ -73,8 +72,13 @@ def serve(folder: Path, *arguments: object) -> Iterator[serving.Server]:
     for name, graph in GRAPHS.items():
         model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graph}')
         onnx.save(model, folder / name / "1" / "model.onnx")
-    flags = ["--model-control-mode=explicit", "--load-model=*", "--cache-config=local,size=500000"]
-    with serving.serve(folder, *flags, *arguments, program=[serving.PROBE_SERVER]) as server:
+
+
+@contextlib.contextmanager
+def serve(folder: Path, *arguments: object) -> Iterator[serving.Server]:
+    """Writes the models into `folder`, and serves them."""
+    write_models(folder)
+    with serving.serve(folder, *FLAGS, *arguments, program=[serving.PROBE_SERVER]) as server:
         yield server
 
 
