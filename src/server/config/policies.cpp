@@ -143,6 +143,11 @@ void apply_direct_strategy(const Config& config, SequencePolicy& policy) {
     config.fail("sequence_batching.direct.minimum_slot_utilization", "must be from 0 to 1");
   }
   if (share == 0) return;
+  // Every size that is full enough is listed.
+  if (constexpr std::int64_t kMostSlots = 1 << 20; policy.max_batch_size > kMostSlots) {
+    config.fail("max_batch_size", "is {}: with minimum_slot_utilization, expected at most {}",
+                policy.max_batch_size, kMostSlots);
+  }
   policy.max_delay = to_duration(direct.max_queue_delay_microseconds());
   const float enough = std::ceil(share * static_cast<float>(policy.max_batch_size));
   for (auto size = static_cast<std::int64_t>(enough); size <= policy.max_batch_size; ++size) {

@@ -3,6 +3,7 @@
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
@@ -19,6 +20,19 @@ using Field = pb::FieldDescriptor;
 using Json = nlohmann::ordered_json;
 
 Json to_json(const pb::Message& message);
+
+/// In protobuf's spelling where JSON has no number, so that the result can be loaded again.
+Json real_of(double real) {
+  if (std::isnan(real)) return "NaN";
+  if (std::isinf(real)) return real > 0 ? "Infinity" : "-Infinity";
+  return real;
+}
+
+/// A configuration may give a number that the schema has no name for.
+Json enumerator_of(const Field* field, int number) {
+  const pb::EnumValueDescriptor* known = field->enum_type()->FindValueByNumber(number);
+  return known != nullptr ? Json(known->name()) : Json(number);
+}
 
 /// `index` matters only if the field is repeated.
 Json value_of(const pb::Message& message, const Field* field, int index = 0) {
@@ -40,13 +54,13 @@ Json value_of(const pb::Message& message, const Field* field, int index = 0) {
     case Field::CPPTYPE_UINT64:
       return get(&R::GetUInt64, &R::GetRepeatedUInt64);
     case Field::CPPTYPE_FLOAT:
-      return get(&R::GetFloat, &R::GetRepeatedFloat);
+      return real_of(get(&R::GetFloat, &R::GetRepeatedFloat));
     case Field::CPPTYPE_DOUBLE:
-      return get(&R::GetDouble, &R::GetRepeatedDouble);
+      return real_of(get(&R::GetDouble, &R::GetRepeatedDouble));
     case Field::CPPTYPE_STRING:
       return get(&R::GetString, &R::GetRepeatedString);
     case Field::CPPTYPE_ENUM:
-      return get(&R::GetEnum, &R::GetRepeatedEnum)->name();
+      return enumerator_of(field, get(&R::GetEnumValue, &R::GetRepeatedEnumValue));
     case Field::CPPTYPE_MESSAGE:
       break;
   }
