@@ -203,7 +203,9 @@ void append_string(std::string& csv, std::string_view text, const ReplyOutput& o
         fmt::format("output '{}' is not UTF-8, so it cannot be sent as CSV. Ask for {}",
                     output.name, media_type_of(Format::kTritonBinary)));
   }
-  if (!trimmed(text).empty() && text.find_first_of("\",\r\n") == std::string_view::npos) {
+  // A reader would drop a byte-order mark that began the body.
+  if (!trimmed(text).empty() && text.find_first_of("\",\r\n") == std::string_view::npos &&
+      without_byte_order_mark(text).size() == text.size()) {
     csv += text;
   } else {
     csv += fmt::format("\"{}\"", boost::replace_all_copy(std::string(text), "\"", "\"\""));
