@@ -300,6 +300,10 @@ def test_streams_and_sequences(server, page):
     assert [json.loads(event)["OUT"] for event in events] == ["<b>a</b>", "it's"]
     assert run_curl(page).decode() == "".join(f"data: {event}\n\n" for event in events)
 
+    page.fill("[name=parameters]", '{"times": 50000, "fail_at": 99999}')
+    send(page)
+    assert len(page.wait_for(".events", "failed at 99999").splitlines()) == 1000
+
     # Paced, since the server hangs up on a reader that a flood leaves far behind.
     page.fill("[name=parameters]", '{"times": 1000000000, "pause_ms": 20}')
     page.click("#send")

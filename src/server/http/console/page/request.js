@@ -9,6 +9,7 @@ import { decodeInfer, elementText, encodeGenerate, encodeInfer } from "./tensors
 
 const MOST_ELEMENTS_SHOWN = 512;
 const MOST_EVENTS_SHOWN = 1000;
+const REDRAW_MS = 100;
 const WHOLE_SEQUENCE = '{"sequence_id": 1, "sequence_start": true, "sequence_end": true}';
 
 const button = (text, click, more = {}) => html("button", { type: "button", click, ...more }, text);
@@ -49,15 +50,31 @@ function outputView(output) {
     html("h3", {}, tensorTitle(output)), html("pre", {}, lines.join("\n")));
 }
 
+/** Reading never waits for drawing, since the server hangs up on a reader that falls far behind. */
 async function showEvents(response, list) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const events = (rest + part.value).split("\n\n");
-    rest = events.pop();
-    for (const event of events) list.append(`${visible(event.replace(/^data: /, ""))}\n`);
-    while (list.childNodes.length > MOST_EVENTS_SHOWN) list.firstChild.remove();
+  let latest = [];
+  let timer = null;
+  const draw = () => {
+    clearTimeout(timer);
+    timer = null;
+    list.textContent = latest.map((event) => `${visible(event.replace(/^data: /, ""))}\n`).join("");
     list.scrollTop = list.scrollHeight;
+  };
+  let rest = "";
+  try {
+    for (let part = await reader.read(); !part.done; part = await reader.read()) {
+      const events = (rest + part.value).split("\n\n");
+      rest = events.pop();
+      latest = latest.concat(events).slice(-MOST_EVENTS_SHOWN);
+      timer ??= setTimeout(draw, REDRAW_MS);
+    }
+  } catch (error) {
+    // The browser's own words are "network error".
+    throw new Error(`The stream broke off (${error.message}). The server may have stopped, or the ` +
+      "model sent faster than this page reads, by more than --max-stream-backlog.");
+  } finally {
+    draw();
   }
 }
 
