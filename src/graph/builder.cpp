@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "graph/access.h"
+#include "graph/limits.h"
 
 namespace ingot::graph {
 namespace {
@@ -75,6 +76,7 @@ Node& Builder::append(Op op, std::vector<Value*> inputs) {
   node.op = std::move(op);
   node.inputs = std::move(inputs);
   node.sources = sources_;
+  Budget::charge(node);
   return node;
 }
 
@@ -86,9 +88,12 @@ Value* Builder::add(Op op, std::vector<Value*> inputs, Type type) {
   for (const Dim& extent : type.shape) {
     const Bounds bounds = extent.bounds();
     if (bounds.max < 0 || bounds.min > INGOT_MAX_EXTENT) {
-      fail(Code::kInvalidArgument, "{} is not a possible shape", to_string(type.shape));
+      fail(Code::kInvalidArgument, "{} is not a possible shape: the limit for an axis is {}",
+           to_string(type.shape), INGOT_MAX_EXTENT);
     }
   }
+  check_size(type);
+  Budget::charge(type.shape);
   const auto count = known_count(type);
   const bool costs_nothing = inputs.empty() || std::holds_alternative<Reshape>(op);
   if (count && (*count <= kSmallTensor || costs_nothing)) {

@@ -17,6 +17,17 @@ using AtomPointer = std::shared_ptr<const Atom>;
 constexpr std::int64_t kLowest = std::numeric_limits<std::int64_t>::min();
 constexpr std::int64_t kHighest = std::numeric_limits<std::int64_t>::max();
 
+// Each product can square the number of terms, and each atom can double the length.
+constexpr std::size_t kLongest = 20'000;
+
+void check_length(std::size_t length) {
+  if (length <= kLongest) return;
+  fail(Code::kUnsupported,
+       "a size is too complex: the limit is a formula of {} parts. Fix some of the free dimensions "
+       "that it depends on",
+       kLongest);
+}
+
 [[noreturn]] void overflow() { fail(Code::kInvalidArgument, "a size overflows 64 bits"); }
 
 std::int64_t checked_add(std::int64_t a, std::int64_t b) {
@@ -71,6 +82,17 @@ std::strong_ordering compare_products(const Term& a, const Term& b) {
   if (a.factors.size() != b.factors.size()) return b.factors.size() <=> a.factors.size();
   return std::lexicographical_compare_three_way(a.factors.begin(), a.factors.end(),
                                                 b.factors.begin(), b.factors.end(), compare_atoms);
+}
+
+void add_term(std::vector<Term>& terms, Term term) {
+  const auto place = std::ranges::lower_bound(
+      terms, term, [](const Term& x, const Term& y) { return std::is_lt(compare_products(x, y)); });
+  if (place == terms.end() || std::is_neq(compare_products(*place, term))) {
+    terms.insert(place, std::move(term));
+    return;
+  }
+  place->coefficient = checked_add(place->coefficient, term.coefficient);
+  if (place->coefficient == 0) terms.erase(place);
 }
 
 std::vector<Term> terms_and_offset(const Dim& dim) {
@@ -178,6 +200,7 @@ Dim Dim::symbol(std::string name, Bounds bounds) {
 }
 
 Dim Dim::from_atom(Atom atom) {
+  check_length(atom.left.length() + atom.right.length());
   return from_term({1, {std::make_shared<const Atom>(std::move(atom))}});
 }
 
@@ -275,29 +298,27 @@ std::strong_ordering Dim::compare(const Dim& a, const Dim& b) {
 Dim operator+(const Dim& a, const Dim& b) {
   Dim sum = a;
   sum.offset_ = checked_add(a.offset_, b.offset_);
-  for (const Term& term : b.terms_) {
-    const auto place = std::ranges::lower_bound(sum.terms_, term, [](const Term& x, const Term& y) {
-      return std::is_lt(compare_products(x, y));
-    });
-    if (place == sum.terms_.end() || std::is_neq(compare_products(*place, term))) {
-      sum.terms_.insert(place, term);
-      continue;
-    }
-    place->coefficient = checked_add(place->coefficient, term.coefficient);
-    if (place->coefficient == 0) sum.terms_.erase(place);
-  }
+  for (const Term& term : b.terms_) add_term(sum.terms_, term);
   return sum;
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.terms_.empty() && b.terms_.empty()) return checked_multiply(a.offset_, b.offset_);
   Dim sum;
+  const std::vector<Term> left = terms_and_offset(a);
   const std::vector<Term> right = terms_and_offset(b);
-  for (const Term& x : terms_and_offset(a)) {
+  if (!a.terms_.empty() && !b.terms_.empty()) {
+    check_length(a.length() * right.size() + b.length() * left.size());
+  }
+  for (const Term& x : left) {
     for (const Term& y : right) {
       Term term{checked_multiply(x.coefficient, y.coefficient), {}};
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), atom_less);
-      sum = sum + Dim::from_term(std::move(term));
+      if (term.factors.empty()) {
+        sum.offset_ = term.coefficient;
+      } else {
+        add_term(sum.terms_, std::move(term));
+      }
     }
   }
   return sum;

@@ -11,6 +11,7 @@
 #include <set>
 #include <string>
 
+#include "core/fail.h"
 #include "ingot_onnx.pb.h"
 #include "onnx/external_files.h"
 #include "onnx/not_a_model.h"
@@ -20,6 +21,9 @@ namespace {
 
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
+
+// Protobuf parses messages 100 deep. A subgraph takes three levels, and its values' types five.
+constexpr int kDeepestSubgraph = 31;
 
 enum class Message : std::uint8_t {
   kModel,
@@ -88,8 +92,14 @@ class LocationFinder {
     const std::int64_t end = std::int64_t{input_.CurrentPosition()} + length;
     const auto [limit, depth_left] = input_.IncrementRecursionDepthAndPushLimit(length);
     found_graph_ |= message == Message::kGraph;
-    return depth_left >= 0 && walk(message) && input_.CurrentPosition() == end &&
-           input_.DecrementRecursionDepthAndPopLimit(limit);
+    const int nests = message == Message::kGraph || message == Message::kFunction ? 1 : 0;
+    if (nests != 0 && open_graphs_ > kDeepestSubgraph) {
+      fail(Code::kUnsupported, "the model's subgraphs nest more than {} deep", kDeepestSubgraph);
+    }
+    open_graphs_ += nests;
+    const bool well_formed = depth_left >= 0 && walk(message) && input_.CurrentPosition() == end;
+    open_graphs_ -= nests;
+    return well_formed && input_.DecrementRecursionDepthAndPopLimit(limit);
   }
 
   bool read_entry() {
@@ -101,6 +111,7 @@ class LocationFinder {
 
   CodedInputStream input_;
   bool found_graph_ = false;
+  int open_graphs_ = 0;
   std::set<std::string> locations_;
 };
 

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/overloaded.h"
+#include "graph/limits.h"
 #include "onnx/anchors.h"
 #include "onnx/expander.h"
 #include "onnx/inputs.h"
@@ -20,6 +22,40 @@ void check_outputs(const GraphDef& graph) {
       fail(Code::kInvalidArgument, "the model lists the output '{}' twice", name);
     }
   }
+}
+
+std::int64_t weight_bytes(const GraphDef& graph);
+
+/// Of an attribute or a stored tensor.
+template <typename Variant>
+std::int64_t bytes_of(const Variant& value) {
+  return std::visit(
+      Overloaded{
+          [](const Tensor& tensor) -> std::int64_t { return tensor.byte_size(); },
+          [](const NarrowTensor& tensor) -> std::int64_t { return tensor.codes.byte_size(); },
+          [](const std::shared_ptr<const GraphDef>& graph) { return weight_bytes(*graph); },
+          []<typename T>(const std::vector<T>& list) -> std::int64_t {
+            return list.size() * sizeof(T);
+          },
+          [](const auto&) -> std::int64_t { return 0; }},
+      value);
+}
+
+/// Classical models keep their weights in attributes.
+std::int64_t weight_bytes(const GraphDef& graph) {
+  std::int64_t bytes = 0;
+  for (const Initializer& initializer : graph.initializers) bytes += bytes_of(initializer.value);
+  for (const NodeDef& node : graph.nodes) {
+    for (const auto& attribute : node.attributes) bytes += bytes_of(attribute.second);
+  }
+  return bytes;
+}
+
+std::int64_t weight_bytes(const ModelDef& model, const CompileOptions& options) {
+  std::int64_t bytes = weight_bytes(model.graph);
+  for (const FunctionDef& function : model.functions) bytes += weight_bytes(function.body);
+  for (const auto& constant : options.constants) bytes += constant.second.byte_size();
+  return bytes;
 }
 
 void add_output(graph::Module& module, const std::string& name, const Datum& output) {
@@ -50,6 +86,7 @@ graph::Module import_definition(
     const std::vector<std::pair<std::string, graph::Type>>& parameters) {
   const Plan plan = plan_import(definition);
 
+  const graph::Budget budget(weight_bytes(definition, options));
   graph::Module module;
   graph::Builder builder(module.symbols, module.main);
   Bindings inputs = bind_inputs(definition.graph, options, module, builder);

@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/switches.h"
+#include "graph/limits.h"
 #include "graph/scalar.h"
 
 namespace ingot::onnx {
@@ -215,6 +216,11 @@ Bindings bind_inputs(const GraphDef& graph, const CompileOptions& options, graph
     graph::Type type{dtype};
     for (const Extent& extent : shape) {
       type.shape.push_back(dim_of(extent, sizes, *name, module.symbols));
+    }
+    try {
+      graph::check_size(type);
+    } catch (const Error& error) {
+      fail(error.code(), "input '{}': {}", *name, error.what());
     }
     bindings[*name] = module.main.add_parameter(std::move(type));
     module.input_names.push_back(*name);

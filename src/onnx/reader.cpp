@@ -3,6 +3,8 @@
 #include <array>
 #include <charconv>
 #include <fstream>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "core/fail.h"
@@ -15,6 +17,14 @@ namespace {
 
 namespace fs = std::filesystem;
 using google::protobuf::RepeatedPtrField;
+
+// A sparse tensor is made dense, and may declare any shape.
+constexpr std::int64_t kSparseGrowth = 1000;
+constexpr std::int64_t kSparseSlackGiB = 1;
+
+double element_count(const google::protobuf::RepeatedField<std::int64_t>& dims) {
+  return std::accumulate(dims.begin(), dims.end(), 1.0, std::multiplies<double>());
+}
 
 /// Moves the contents of protobuf's messages into the structs of model.h.
 class Converter {
@@ -40,6 +50,7 @@ class Converter {
     for (auto& entry : *message.mutable_sparse_initializer()) {
       Initializer& initializer = graph.initializers.emplace_back();
       initializer.name = name(entry.values().name());
+      check_dense_size(entry);
       initializer.value = take_tensor(entry, *origin_);
     }
     return graph;
@@ -96,6 +107,18 @@ class Converter {
     return input;
   }
 
+  void check_dense_size(const proto::SparseTensorProto& message) {
+    const auto dtype = dtype_from_number(message.values().data_type());
+    const double excess =
+        element_count(message.dims()) - kSparseGrowth * element_count(message.values().dims());
+    if (dtype && excess > 0) sparse_excess_ += excess * static_cast<double>(size_of(*dtype));
+    if (sparse_excess_ <= kSparseSlackGiB << 30) return;
+    fail(Code::kUnsupported,
+         "the sparse tensor {:?} of shape [{}] is too large to make dense: the limit for all of a "
+         "model's is {} GiB, plus {} times their values",
+         message.values().name(), fmt::join(message.dims(), ", "), kSparseSlackGiB, kSparseGrowth);
+  }
+
   template <typename Message>
   Attribute tensor_attribute(Message& message) {
     return std::visit([](auto value) { return Attribute(std::move(value)); },
@@ -114,6 +137,7 @@ class Converter {
       case proto::AttributeProto::TENSOR:
         return tensor_attribute(*message.mutable_t());
       case proto::AttributeProto::SPARSE_TENSOR:
+        check_dense_size(message.sparse_tensor());
         return tensor_attribute(*message.mutable_sparse_tensor());
       case proto::AttributeProto::GRAPH:
         return std::make_shared<const GraphDef>(graph(*message.mutable_g()));
@@ -183,6 +207,7 @@ class Converter {
   }
 
   const fs::path* origin_;
+  double sparse_excess_ = 0;  ///< In bytes.
 };
 
 }  // namespace

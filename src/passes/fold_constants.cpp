@@ -2,7 +2,9 @@
 #include <ranges>
 #include <utility>
 
+#include "core/fail.h"
 #include "graph/fold.h"
+#include "graph/limits.h"
 #include "graph/rewrite.h"
 #include "passes/narrow_weights.h"
 #include "passes/passes.h"
@@ -73,21 +75,69 @@ std::unordered_set<const Value*> unpacking_steps(const Graph& main) {
   return steps;
 }
 
+// The memory that a graph's constants hold. Each step of folding may be small, and yet a chain of
+// them doubles a constant every time, or thousands each make a copy of one.
+class Holdings {
+ public:
+  explicit Holdings(const Graph& main) {
+    for_each_node(main, [&](const Node& node) { hold(node.op); });
+    allowance_ = kMostWeightGrowth * bytes_;
+  }
+
+  // Throws if the result is beyond all proportion. One that only lacks room is left to the run.
+  [[nodiscard]] bool has_room_for(const Node& node) const {
+    constexpr std::int64_t kLargestMiB = 256;
+    constexpr std::int64_t kTotalMiB = 1024;
+    const Value& result = *node.output();
+    const std::int64_t count = known_count(result).value();
+    const auto bytes = static_cast<std::int64_t>(count * size_of(result.dtype));
+    if (bytes > (kLargestMiB << 20) + allowance_) {
+      fail(Code::kUnsupported,
+           "{}: folding would make the constant {}{}, and the limit is {} MiB, plus {} times the "
+           "model's weights. With the option fold_constants=false, each call computes it",
+           node.source(), name_of(result.dtype), to_string(result.shape), kLargestMiB,
+           kMostWeightGrowth);
+    }
+    return count <= kSmallTensor || bytes_ + bytes <= (kTotalMiB << 20) + allowance_;
+  }
+
+  void hold(const Op& op) {
+    const auto* constant = std::get_if<Constant>(&op);
+    if (constant != nullptr && holders_[constant->value.data()]++ == 0) {
+      bytes_ += constant->value.byte_size();
+    }
+  }
+
+  void release(const Tensor& tensor) {
+    if (--holders_[tensor.data()] == 0) bytes_ -= tensor.byte_size();
+  }
+
+ private:
+  std::unordered_map<const std::byte*, int> holders_;
+  std::int64_t bytes_ = 0;
+  std::int64_t allowance_ = 0;
+};
+
 class Folder {
  public:
   explicit Folder(const Graph& main)
-      : uses_(count_uses(main)), kept_(casts_of_weights(main)), unpacking_(unpacking_steps(main)) {}
+      : uses_(count_uses(main)),
+        kept_(casts_of_weights(main)),
+        unpacking_(unpacking_steps(main)),
+        holdings_(main) {}
 
   void visit(Graph& graph) {
     for (const auto& node : graph.nodes) {
       for (Graph& region : node->regions) visit(region);
       if (node->inputs.empty() || node->outputs.size() != 1 || !node->regions.empty() ||
           kept_.contains(node.get()) ||
-          !(unpacking_.contains(node->output()) || stays_small(*node))) {
+          !(unpacking_.contains(node->output()) || stays_small(*node)) ||
+          !holdings_.has_room_for(*node)) {
         continue;
       }
       if (auto folded = fold_once(*node)) {
         node->op = std::move(*folded);
+        holdings_.hold(node->op);
         drop_inputs(*node);
       }
     }
@@ -115,7 +165,10 @@ class Folder {
   void drop_inputs(Node& node) {
     for (const Value* input : std::exchange(node.inputs, {})) {
       if (--uses_[input] > 0) continue;
-      if (known_tensor(input) != nullptr) input->producer->op = Constant{};
+      if (const Tensor* tensor = known_tensor(input)) {
+        holdings_.release(*tensor);
+        input->producer->op = Constant{};
+      }
       if (produced_by<View>(input) != nullptr) drop_inputs(*input->producer);
     }
   }
@@ -123,6 +176,7 @@ class Folder {
   std::unordered_map<const Value*, int> uses_;
   std::unordered_set<const Node*> kept_;
   std::unordered_set<const Value*> unpacking_;
+  Holdings holdings_;
   /// The large views that were taken of each constant.
   std::unordered_map<const Value*, std::vector<std::pair<std::vector<View::Axis>, const Value*>>>
       views_;
