@@ -10,7 +10,7 @@ import pytest
 
 import ingot
 from models import miniatures, reference
-from programs import INGOT, INGOT_RUN, call, save_model
+from programs import INGOT, INGOT_RUN, call, parse_model, save_model
 
 SCALE = "(float[batch, n] x, float k) => (float[batch, n] y) { y = Mul(x, k) }"
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -159,3 +159,37 @@ def test_a_wrong_thread_count_in_the_environment_is_named():
 def test_version_and_serve():
     assert call(INGOT, "--version").stdout == f"ingot {ingot.__version__}\n"
     assert "--http-port" in call(INGOT, "serve", "--help").stdout
+
+
+def test_files_as_people_save_them(folder, monkeypatch):
+    model = parse_model("(float[2, 3] x) => (y) { y = Mul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(X, "w"))
+    (folder / "mes modèles").mkdir()
+    path = "mes modèles/Été 1.ONNX"
+    onnx.save(
+        model,
+        path,
+        "protobuf",
+        save_as_external_data=True,
+        location="poids é.DATA",
+        size_threshold=0,
+    )
+    with (folder / "entrée 1.NPY").open("wb") as file:
+        np.save(file, np.asfortranarray(X.astype(">f4")))
+    monkeypatch.setenv("INGOT_CACHE_DIR", str(folder / "cache à moi"))
+
+    assert call(INGOT, "compile", path).stdout == "Été 1.ingot\n"
+    assert list((folder / "cache à moi").rglob("*.ingot"))
+    (folder / "Été 1.ingot").rename("Été 1.INGOT")
+    given = ["--input", "x=entrée 1.NPY"]
+    commands = [
+        [INGOT, "run", path, *given],
+        [INGOT, "run", path, "--const", "x=entrée 1.NPY"],
+        [INGOT, "run", "Été 1.INGOT", *given],
+        [INGOT_RUN, "Été 1.INGOT", *given],
+    ]
+    for number, command in enumerate(commands):
+        call(*command, "-o", f"résultats {number}")
+        np.testing.assert_array_equal(np.load(f"résultats {number}/y.npy"), X * X, strict=True)
+    for executable in [ingot.compile(path, cache="autre cache é"), ingot.load("Été 1.INGOT")]:
+        np.testing.assert_array_equal(executable.run({"x": np.load("entrée 1.NPY")})["y"], X * X)
