@@ -1,8 +1,9 @@
-# ingot_fuzzer(<name> LINK <target>...) makes the program fuzz-<name> from <name>/target.cpp.
-# With INGOT_FUZZ that is libFuzzer. Otherwise it is a test, which replays <name>/cases/.
+# ingot_fuzzer(<name> [SOURCES <file>...] LINK <target>...) makes the program fuzz-<name> from
+# <name>/target.cpp. With INGOT_FUZZ that is libFuzzer. Otherwise it is a test, which replays
+# <name>/cases/.
 function(ingot_fuzzer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
-  add_executable(fuzz-${name} ${name}/target.cpp)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_executable(fuzz-${name} ${name}/target.cpp ${arg_SOURCES})
   target_link_libraries(fuzz-${name} PRIVATE ${arg_LINK})
   set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
   if(INGOT_FUZZ)
