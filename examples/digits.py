@@ -1,9 +1,11 @@
 """Fits a classifier on scikit-learn's digits, compiles it, serves it and queries it."""
 
+import argparse
 import contextlib
 import functools
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -62,6 +64,10 @@ def microseconds(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, metavar="FILE.onnx", help="where to leave the model")
+    kept = parser.parse_args().keep
+
     pixels, labels = load_digits(return_X_y=True)
     images = (pixels / 16).astype(np.float32)
     train, test, train_labels, test_labels = train_test_split(images, labels, random_state=0)
@@ -70,7 +76,7 @@ def main() -> None:
     print(f"Fitted a neural network on {len(train)} images of digits.")
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        source, compiled = Path(folder, "digits.onnx"), Path(folder, "digits.ingot")
+        source, compiled = kept or Path(folder, "digits.onnx"), Path(folder, "digits.ingot")
         export(classifier, train[:1], source)
 
         start = time.perf_counter()
@@ -98,6 +104,10 @@ def main() -> None:
             accuracy = np.mean(probabilities.argmax(axis=1) == test_labels)
             cost = microseconds(functools.partial(predict, test[:1]))
             print(f"{name:<28}{accuracy:>10.1%}{cost:>10.1f} µs")
+
+    if kept:
+        print("\nTo try it in the console at http://127.0.0.1:8000/ui, serve it again:")
+        print(" ", shlex.join([str(Path(sys.executable).with_name("ingot")), "serve", str(kept)]))
 
 
 if __name__ == "__main__":

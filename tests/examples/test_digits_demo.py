@@ -1,4 +1,5 @@
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import pytest
 
 def test_demo_serves_an_accurate_classifier_and_cleans_up(tmp_path, pytestconfig):
     demo = pytestconfig.rootpath / "examples/digits.py"
-    output = subprocess.check_output([sys.executable, demo], cwd=tmp_path, text=True, timeout=120)
+    kept = tmp_path / "my digits.onnx"
+    command = [sys.executable, demo, "--keep", kept]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=120)
 
     rows = dict(re.findall(r"^(\S.*?) +([\d.]+)% +[\d.]+ µs$", output, re.MULTILINE))
     assert len(rows) == 3
@@ -18,4 +21,8 @@ def test_demo_serves_an_accurate_classifier_and_cleans_up(tmp_path, pytestconfig
     port = int(re.search(r"http://127\.0\.0\.1:(\d+)", output)[1])
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [kept]
+
+    program, *arguments = shlex.split(output.splitlines()[-1])
+    assert arguments == ["serve", str(kept)]
+    subprocess.run([program, *arguments, "--dry-run"], check=True)
