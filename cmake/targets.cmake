@@ -6,8 +6,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 if(INGOT_FUZZ)
-  add_compile_options(-O1 -g1 -UNDEBUG -fsanitize=address,undefined,fuzzer-no-link
-                      -fno-sanitize-recover=all)
+  add_compile_options(-O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS
+                      -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

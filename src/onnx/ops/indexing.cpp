@@ -3,6 +3,7 @@
 
 #include "core/fail.h"
 #include "onnx/ops/alike.h"
+#include "onnx/ops/selection.h"
 #include "onnx/registry.h"
 
 namespace ingot::onnx {
@@ -174,11 +175,9 @@ Outputs trilu(Node& node) {
   return select(node.flag("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
 }
 
-Expr true_positions(Expr mask) { return {mask.builder(), mask.builder().compact(mask.value())}; }
-
 Outputs non_zero(Node& node) {
   const Expr x = node.input(0);
-  const Expr flat = true_positions(x.cast(DType::kBool).flatten());
+  const Expr flat = positions_where(x.cast(DType::kBool).flatten());
   Expr rest = flat.placed_at(1, 2);
   if (x.rank() == 0) return rest.slice(0, 0, 0);
   std::vector<Expr> rows;
@@ -192,7 +191,7 @@ Outputs non_zero(Node& node) {
 
 Outputs compress(Node& node) {
   const Expr x = node.moved_input(0);
-  const Expr kept = true_positions(node.ranked_input(1, 1, 1).cast(DType::kBool));
+  const Expr kept = positions_where(node.ranked_input(1, 1, 1).cast(DType::kBool));
   const auto* axis = node.find<std::int64_t>("axis");
   return axis != nullptr ? x.take(checked_axis(*axis, x.rank()), kept) : x.flatten().take(0, kept);
 }

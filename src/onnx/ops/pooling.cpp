@@ -9,10 +9,6 @@
 namespace ingot::onnx {
 namespace {
 
-Expr pool(Expr x, Fn combine, const Sliding& sliding) {
-  return {x.builder(), x.builder().pool(x.value(), {combine, sliding.window}, sliding.spatial)};
-}
-
 Sliding slide_pool(Node& node, Expr x) {
   const auto kernel = node.required<Integers>("kernel_shape");
   return slide(node, x.extents(2, x.rank()), {kernel.begin(), kernel.end()},
@@ -46,7 +42,7 @@ Expr positions_of_maxima(Node& node, Expr x, Expr maxima, const Sliding& sliding
 Outputs max_pool(Node& node) {
   const Expr x = node.ranked_input(0, 3);
   const Sliding sliding = slide_pool(node, x);
-  const Expr y = pool(x, Fn::kMax, sliding);
+  const Expr y = pooled(x, Fn::kMax, sliding);
   const bool by_columns = node.flag("storage_order");
   if (!node.needs_output(1)) return y;
   return {y, positions_of_maxima(node, x, y, sliding, by_columns)};
@@ -71,7 +67,7 @@ Expr count_taps(Expr x, Sliding sliding, bool with_padding) {
   }
   return all_inside && !sliding.may_overhang
              ? x.like(taps)
-             : pool(x.like(1).broadcast(counted), Fn::kAdd, sliding);
+             : pooled(x.like(1).broadcast(counted), Fn::kAdd, sliding);
 }
 
 Outputs average_pool(Node& node) {
@@ -79,7 +75,7 @@ Outputs average_pool(Node& node) {
   const Expr x = input.widened();
   const Sliding sliding = slide_pool(node, x);
   const Expr count = count_taps(x, sliding, node.flag("count_include_pad"));
-  return (pool(x, Fn::kAdd, sliding) / count).cast(input.dtype());
+  return (pooled(x, Fn::kAdd, sliding) / count).cast(input.dtype());
 }
 
 /// The p-norm of the first input, over whatever `sum` adds up.
@@ -94,7 +90,7 @@ Expr p_norm(Node& node, const Sum& sum) {
 }
 
 Outputs lp_pool(Node& node) {
-  return p_norm(node, [&](Expr x) { return pool(x, Fn::kAdd, slide_pool(node, x)); });
+  return p_norm(node, [&](Expr x) { return pooled(x, Fn::kAdd, slide_pool(node, x)); });
 }
 
 Axes spatial_axes(Expr x) { return axis_range(2, x.rank()); }

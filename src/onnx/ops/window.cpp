@@ -111,6 +111,10 @@ Sliding slide(Node& node, Expr x, const Integers& kernel, bool round_up) {
                round_up ? Fit::kRoundUp : Fit::kWhole);
 }
 
+Expr pooled(Expr x, Fn combine, const Sliding& sliding) {
+  return {x.builder(), x.builder().pool(x.value(), {combine, sliding.window}, sliding.spatial)};
+}
+
 Expr tap_positions(Node& node, const Sliding& sliding, int axis) {
   return as_table(positions_on_grid(node, sliding, axis), sliding);
 }

@@ -37,6 +37,9 @@ Sliding slide(Node& node, const Dims& image, const Dims& kernel, Fit fit);
 /// The same for `x`, which is [n, c, spatial...], with Fit::kRoundUp or else Fit::kWhole.
 Sliding slide(Node& node, Expr x, const Integers& kernel, bool round_up);
 
+/// Each window of `x`, reduced to one element.
+Expr pooled(Expr x, Fn combine, const Sliding& sliding);
+
 /// Where on a spatial axis each tap of each window lies, as [taps, windows].
 Expr tap_positions(Node& node, const Sliding& sliding, int axis);
 /// Likewise, the row-major number of the pixel, or the count of pixels for a tap outside `image`.

@@ -87,10 +87,6 @@ Sliding slide_pool(Node& node, Expr x) {
   return slide(node, x, node.required<Integers>("kernel_shape"), node.flag("ceil_mode"));
 }
 
-Expr pooled(Expr x, Fn combine, const Sliding& sliding) {
-  return {x.builder(), x.builder().pool(x.value(), {combine, sliding.window}, sliding.spatial)};
-}
-
 Outputs q_linear_average_pool(Node& node) {
   return quantized_pool(node, [&](Expr x) {
     const Sliding sliding = slide_pool(node, x);
