@@ -7,7 +7,8 @@ COPY . .
 # compilers, so it finds every object in ccache.
 ENV CC=gcc CXX=g++
 RUN scripts/setup run
-RUN .venv/bin/pip wheel . --no-deps --no-build-isolation --wheel-dir dist
+RUN .venv/bin/pip wheel . --no-deps --no-build-isolation --wheel-dir dist \
+      --config-settings build-dir=build/wheel
 RUN python3 -m venv --without-pip /opt/ingot \
  && .venv/bin/pip --python /opt/ingot/bin/python install \
       --constraint scripts/requirements/versions.txt "$(echo dist/ingot_ml-*.whl)[s3]"

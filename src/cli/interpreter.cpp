@@ -23,7 +23,7 @@ fs::path installed_interpreter() {
   if (const auto found = package_interpreter()) return *found;
   fail(Code::kNotFound,
        "this needs Python, and the one that '{}' is installed in cannot be found. Use the `ingot` "
-       "command that `pip install ingot-ml` installs",
+       "command that pip installs from the wheel or the repository",
        package_folder().native());
 }
 

@@ -22,8 +22,8 @@ exec chroot "$tree" env -i --chdir=/tmp HOME=/tmp PATH=/tmp/venv/bin:/usr/bin "$
 
 def bootstrap():
     """The tree, which the first call downloads."""
-    if os.geteuid() != 0 and not os.environ.get("CI"):
-        pytest.skip("debootstrap and chroot need root")
+    if not os.environ.get("CI") and subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("debootstrap and chroot need root, with the right to mount")
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
     tree = HOME / f"tree-{release}"
     if not tree.exists():

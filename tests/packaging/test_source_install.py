@@ -59,6 +59,7 @@ def test_pip_installs_from_the_repository(tmp_path):
         "CC": development_setting("CMAKE_C_COMPILER"),
         "CXX": development_setting("CMAKE_CXX_COMPILER"),
         "CMAKE_ARGS": f"-DINGOT_WERROR={development_setting('INGOT_WERROR')}",
+        "SKBUILD_BUILD_DIR": "build/wheel",
         "PIP_CONSTRAINT": str(CHECKOUT / "scripts/requirements/versions.txt"),
     }
     command = [

@@ -57,9 +57,11 @@ def run(enter):
 
 
 @pytest.fixture(scope="module")
-def installed(home):
-    (folder,) = home.glob("venv/lib/python3*/site-packages/ingot")
-    return folder
+def installed(wheel, tmp_path_factory):
+    """The package, outside the tree."""
+    site = tmp_path_factory.mktemp("site")
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel)
+    return site / "ingot"
 
 
 def test_is_repaired_and_under_100_mb(wheel):
@@ -128,7 +130,8 @@ def test_command_serves_compiled_and_python_models(enter, home, protocol):
         assert_serves_the_examples(server, protocol, home)
 
 
-def test_shares_a_process_with_other_copies_of_its_libraries(installed, home):
+def test_shares_a_process_with_other_copies_of_its_libraries(installed, tmp_path):
+    save_examples(tmp_path)
     script = f"""
 import sys; sys.path.insert(0, {str(installed.parent)!r})
 import grpc, onnx, onnxruntime, ssl, ingot, numpy as np
@@ -141,8 +144,8 @@ with ingot.Server(http_port=0, grpc_port=0, metrics_port=0) as server:
     result = client.infer("mlp", protocol.inputs(features=np.load("features.npy")))
 np.save("shared.npy", result.as_numpy("probabilities"))
 """
-    call(sys.executable, "-c", f"import sys; sys.path += {sys.path!r}\n{script}", cwd=home)
-    assert_right(np.load(home / "shared.npy"), home)
+    call(sys.executable, "-c", f"import sys; sys.path += {sys.path!r}\n{script}", cwd=tmp_path)
+    assert_right(np.load(tmp_path / "shared.npy"), tmp_path)
 
 
 def test_is_a_prefix_for_cmake(installed, tmp_path):
