@@ -52,6 +52,7 @@ add_subdirectory(benchmarks)
 if(INGOT_BUILD_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests/gpu)
+  add_subdirectory(tests/packaging)
   ingot_sanitize(ingot_core ingot_runtime ingot ingot_server ingot_cli_serve probe-server server_test)
 endif()
 
