@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "engine/threads.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/http/routes.h"
@@ -57,7 +58,7 @@ Server::Server(ServerOptions options)
     : drain_time_(options.drain_time),
       exit_timeout_(options.exit_timeout),
       finalize_timeout_(options.models.loader.python.finalize_timeout),
-      cores_(options.threads > 0 ? std::min(options.threads, thread_count()) : thread_count()),
+      cores_(threads_within(options.threads)),
       core_(std::make_shared<Core>(options, cores_)),
       service_(core_->service) {
   take_addresses(options);

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
+#include "engine/threads.h"
 #include "server/config/findings.h"
 #include "server/config/parse.h"
 #include "server/repository/binding.h"
@@ -16,8 +17,7 @@ constexpr std::string_view kForbidden = "--allow-fallback=false forbids running 
 
 /// The instances share the server's threads.
 std::int64_t threads_of_instance(const Config& config, const LoaderOptions& options) {
-  const int limit = options.compile_settings.load.threads;
-  const int threads = limit > 0 ? std::min(limit, thread_count()) : thread_count();
+  const int threads = threads_within(options.compile_settings.load.threads);
   return std::max<std::int64_t>(threads / instance_count(config, /*hosted=*/true), 1);
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "engine/threads.h"
 #include "server/config/model_files.h"
 #include "server/config/signature.h"
 #include "server/observability/statistics.h"
@@ -102,7 +103,7 @@ std::optional<Error> run_batch(Backend& backend, const Request& request, std::si
                          if (response.final) promise->set_value(error);
                        });
   }
-  backend.execute(batch, settings.load.threads > 0 ? settings.load.threads : thread_count());
+  backend.execute(batch, threads_within(settings.load.threads));
   batch.clear();
 
   // A decoupled backend may answer later, or for ever.
