@@ -7,6 +7,7 @@
 #include "core/overloaded.h"
 #include "server/http/json/documents.h"
 #include "server/http/json/element.h"
+#include "server/http/json/integer.h"
 
 namespace ingot::server {
 namespace {
@@ -16,12 +17,6 @@ static_assert(std::endian::native == std::endian::little);
 void pad(std::string& bytes, char filling) {
   constexpr std::size_t kAlignment = 16;
   bytes.append(-bytes.size() % kAlignment, filling);
-}
-
-template <typename Integer>
-void append_integer(std::string& json, Integer value) {
-  const fmt::format_int digits(value);
-  json.append(digits.data(), digits.size());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/utf8.h"
 #include "server/http/json/element.h"
 #include "server/protocol/datatype.h"
 
@@ -195,9 +196,7 @@ Parameter as_parameter(JsonValue value, std::string_view key) {
 }
 
 void JsonReader::read_object(const std::function<void(JsonObject&)>& read) const {
-  std::string_view json = text_.view();
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (json.starts_with(kByteOrderMark)) json.remove_prefix(kByteOrderMark.size());
+  const std::string_view json = without_byte_order_mark(text_.view());
 
   // A parser keeps several times the memory of the largest text that it has seen.
   constexpr std::size_t kLargestForKeptParser = 1 << 20;

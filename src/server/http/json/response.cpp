@@ -1,13 +1,12 @@
 #include "server/http/json/response.h"
 
-#include <fmt/format.h>
-
 #include <map>
 #include <variant>
 
 #include "core/fail.h"
 #include "server/http/json/documents.h"
 #include "server/http/json/element.h"
+#include "server/http/json/integer.h"
 #include "server/model.h"
 #include "server/protocol/datatype.h"
 
@@ -16,13 +15,6 @@ namespace {
 
 constexpr std::string_view kAskForBinary =
     "ask for it with the infer route's parameter binary_data";
-
-/// Faster than a format string, which is read again for each response.
-template <typename Integer>
-void append_integer(std::string& json, Integer value) {
-  const fmt::format_int digits(value);
-  json.append(digits.data(), digits.size());
-}
 
 /// The elements, with commas between them.
 void append_data(std::string& json, const ReplyOutput& output) {
