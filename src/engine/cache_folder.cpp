@@ -7,10 +7,10 @@
 #include <cerrno>
 #include <charconv>
 #include <chrono>
-#include <cstdlib>
 #include <random>
 #include <thread>
 
+#include "core/environment.h"
 #include "core/fail.h"
 
 namespace ingot {
@@ -24,11 +24,6 @@ constexpr std::uint64_t kDefaultCapacity = 10'000'000'000;
 constexpr std::string_view kEntrySuffix = ".ingot";
 constexpr std::string_view kPartialSuffix = ".partial-";
 constexpr std::string_view kLockName = ".lock";
-
-std::string_view environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
 
 /// Entries that were named by SHA-256 digests, of 64 digits, are evicted in their turn too.
 bool is_key(std::string_view text) {
@@ -102,15 +97,16 @@ CacheClaim::~CacheClaim() {
 }
 
 fs::path CacheFolder::default_path() {
-  if (fs::path folder = environment("INGOT_CACHE_DIR"); !folder.empty()) return folder;
+  if (fs::path folder = environment_variable("INGOT_CACHE_DIR"); !folder.empty()) return folder;
   // The XDG specification has relative paths ignored.
-  if (const fs::path xdg = environment("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "ingot";
-  const fs::path home = environment("HOME");
+  const fs::path xdg = environment_variable("XDG_CACHE_HOME");
+  if (xdg.is_absolute()) return xdg / "ingot";
+  const fs::path home = environment_variable("HOME");
   return home.empty() ? home : home / ".cache" / "ingot";
 }
 
 std::uint64_t CacheFolder::capacity() {
-  const std::string_view text = environment("INGOT_CACHE_MAX_BYTES");
+  const std::string text = environment_variable("INGOT_CACHE_MAX_BYTES");
   if (text.empty()) return kDefaultCapacity;
   std::uint64_t bytes = 0;
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), bytes);

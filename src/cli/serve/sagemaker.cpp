@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <string_view>
 
+#include "core/environment.h"
 #include "core/fail.h"
 #include "server/repository/listing.h"
 
@@ -19,19 +19,13 @@ namespace fs = std::filesystem;
 constexpr const char* kDefaultModel = "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME";
 constexpr const char* kInferenceType = "SAGEMAKER_TRITON_INFERENCE_TYPE";
 
-/// Empty if it is not set.
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool is_unset_or(const char* name, const char* usual) {
-  const std::string value = variable(name);
+  const std::string value = environment_variable(name);
   return value.empty() || strcasecmp(value.c_str(), usual) == 0;
 }
 
 std::uint16_t port_from_environment() {
-  const std::string text = variable("SAGEMAKER_BIND_TO_PORT");
+  const std::string text = environment_variable("SAGEMAKER_BIND_TO_PORT");
   std::uint16_t port = kSageMakerPort;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
   if (!text.empty() && (error != std::errc() || *end != '\0')) {
@@ -65,9 +59,9 @@ SageMakerSettings read_sagemaker_environment() {
   if (!is_unset_or(kInferenceType, "infer")) {
     fail(Code::kUnsupported,
          "{} is '{}', but /invocations only infers. Unset it, and send the inputs by name",
-         kInferenceType, variable(kInferenceType));
+         kInferenceType, environment_variable(kInferenceType));
   }
-  SageMakerSettings settings{port_from_environment(), variable(kDefaultModel)};
+  SageMakerSettings settings{port_from_environment(), environment_variable(kDefaultModel)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('='));

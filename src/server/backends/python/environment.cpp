@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <string>
 #include <system_error>
 
+#include "core/environment.h"
 #include "core/fail.h"
 #include "engine/package.h"
 #include "server/backends/python/unpacked_archive.h"
@@ -23,11 +23,6 @@ fs::path worker_script() {
 
 bool is_program(const fs::path& path) { return access(path.c_str(), X_OK) == 0; }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 fs::path own_interpreter() {
   if (const auto found = package_interpreter()) return *found;
   fail(Code::kNotFound,
@@ -43,7 +38,7 @@ Command command_in(const fs::path& root) {
       .program = root / "bin" / (is_program(root / "bin/python") ? "python" : "python3"),
       .arguments = {worker_script()},
       .environment = environment_without(kServersOwn)};
-  const std::string path = variable("PATH");
+  const std::string path = environment_variable("PATH");
   const bool is_conda = fs::exists(root / "conda-meta");
   command.environment.insert(
       command.environment.end(),
