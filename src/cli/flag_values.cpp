@@ -3,12 +3,12 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <optional>
 
 #include "cli/npy_tensor.h"
 #include "core/fail.h"
+#include "core/parse_whole.h"
 #include "engine/status.h"
 
 namespace ingot::cli {
@@ -23,8 +23,7 @@ std::optional<T> parse_element(std::string_view text) {
     return {};
   } else {
     T value{};
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-    return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+    return parse_whole(text, value) ? std::optional(value) : std::nullopt;
   }
 }
 

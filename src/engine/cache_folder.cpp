@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <random>
 #include <thread>
 
 #include "core/environment.h"
 #include "core/fail.h"
+#include "core/parse_whole.h"
 
 namespace ingot {
 namespace {
@@ -109,8 +109,7 @@ std::uint64_t CacheFolder::capacity() {
   const std::string text = environment_variable("INGOT_CACHE_MAX_BYTES");
   if (text.empty()) return kDefaultCapacity;
   std::uint64_t bytes = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), bytes);
-  if (error != std::errc() || stop != text.data() + text.size()) {
+  if (!parse_whole(text, bytes)) {
     fail(Code::kInvalidArgument,
          "INGOT_CACHE_MAX_BYTES must be a whole number of bytes, but is '{}'", text);
   }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
 #include <fstream>
 
 #include "core/fail.h"
+#include "core/parse_whole.h"
 #include "onnx/external_files.h"
 #include "onnx/narrow_type.h"
 #include "onnx/not_a_model.h"
@@ -117,10 +117,8 @@ class TensorReader {
   }
 
   [[nodiscard]] std::uint64_t number_in(const proto::StringStringEntryProto& entry) const {
-    const char* end = entry.value().data() + entry.value().size();
     std::uint64_t number = 0;
-    const auto [stop, error] = std::from_chars(entry.value().data(), end, number);
-    if (error != std::errc() || stop != end) {
+    if (!parse_whole(entry.value(), number)) {
       fail_damaged(fmt::format("gives {:?} as its external {}", entry.value(), entry.key()));
     }
     return number;

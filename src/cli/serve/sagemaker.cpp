@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <string_view>
 
 #include "core/environment.h"
 #include "core/fail.h"
+#include "core/parse_whole.h"
 #include "server/repository/listing.h"
 
 namespace ingot::cli {
@@ -27,8 +27,7 @@ bool is_unset_or(const char* name, const char* usual) {
 std::uint16_t port_from_environment() {
   const std::string text = environment_variable("SAGEMAKER_BIND_TO_PORT");
   std::uint16_t port = kSageMakerPort;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (!text.empty() && (error != std::errc() || *end != '\0')) {
+  if (!text.empty() && !parse_whole(text, port)) {
     fail(Code::kInvalidArgument, "SAGEMAKER_BIND_TO_PORT must be a port's number, got '{}'", text);
   }
   return port;

@@ -1,13 +1,13 @@
 #include "server/backends/identity_backend.h"
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <string_view>
 #include <thread>
 #include <utility>
 
 #include "core/fail.h"
+#include "core/parse_whole.h"
 #include "server/model.h"
 #include "server/observability/statistics.h"
 
@@ -102,8 +102,7 @@ std::chrono::milliseconds take_delay(std::map<std::string, std::string>& paramet
   if (parameter.empty()) return {};
   const std::string& text = parameter.mapped();
   std::uint32_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size()) {
+  if (!parse_whole(text, count)) {
     fail(Code::kInvalidArgument,
          "parameter 'execute_delay_ms' is '{}'. Give a whole number of milliseconds", text);
   }

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "core/fail.h"
+#include "core/parse_whole.h"
 #include "server/model.h"
 #include "server/observability/trace_file.h"
 #include "server/observability/trace_record.h"
@@ -77,9 +77,7 @@ std::optional<std::int64_t> parse_integer(std::string_view key, const Values& va
                                           std::int64_t least) {
   if (values.empty()) return {};
   std::int64_t number = 0;
-  const char* end = values[0].data() + values[0].size();
-  const auto [rest, error] = std::from_chars(values[0].data(), end, number);
-  if (values.size() > 1 || error != std::errc{} || rest != end || number < least) {
+  if (values.size() > 1 || !parse_whole(values[0], number) || number < least) {
     fail(Code::kInvalidArgument, "{}: expected one integer, {} or more, got '{}'", key, least,
          fmt::join(values, "', '"));
   }

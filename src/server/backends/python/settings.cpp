@@ -1,11 +1,11 @@
 #include "server/backends/python/settings.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <string>
 
 #include "core/fail.h"
+#include "core/parse_whole.h"
 
 namespace ingot::server {
 namespace {
@@ -67,8 +67,7 @@ WorkerSettings take_settings(const BackendSetup& setup, const PythonOptions& opt
 
 std::chrono::milliseconds parse_time_limit(std::string_view what, std::string_view text) {
   double seconds = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  if (error != std::errc() || end != text.data() + text.size() || !(seconds >= 0)) {
+  if (!parse_whole(text, seconds) || !(seconds >= 0)) {
     fail(Code::kInvalidArgument, "{} is {:?}. Give a number of seconds, or 0 for no limit", what,
          text);
   }

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/replace.hpp>
-#include <charconv>
 #include <cmath>
 #include <deque>
 #include <optional>
 #include <vector>
 
+#include "core/parse_whole.h"
 #include "core/utf8.h"
 #include "server/http/json/element.h"
 #include "server/http/json/request.h"
@@ -22,13 +22,6 @@ namespace ingot::server::sagemaker {
 namespace {
 
 constexpr std::size_t kLongestExcerpt = 64;
-
-/// Returns whether all of `text` is a `T`.
-template <typename T>
-bool parse_whole(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc() && end == text.end();
-}
 
 /// Also takes "7.0" and "7e0" for an integer, as NumPy and spreadsheets write it.
 template <typename T>

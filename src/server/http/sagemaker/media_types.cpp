@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/parse_whole.h"
 
 namespace ingot::server::sagemaker {
 namespace {
@@ -48,10 +49,9 @@ MediaType parse_media_type(std::string_view text) {
 
 std::size_t json_size_of(MediaType& type, const HttpRequest& request) {
   const std::string& text = type.parameters[kJsonSize];
-  std::size_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (text.empty() && request.json_size) return *request.json_size;
-  if (error != std::errc() || end != text.data() + text.size()) {
+  std::size_t size = 0;
+  if (!parse_whole(text, size)) {
     fail(Code::kInvalidArgument,
          "the Content-Type must end in ';{}=N', where N is the size of the JSON in bytes; got '{}'",
          kJsonSize, text);
