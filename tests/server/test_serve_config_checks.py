@@ -295,6 +295,16 @@ WARNED = {
         IDENTITY + "version_policy { specific { versions: [1, 2] } }", "version 2, which has no"
     ),
     "zero_prefix": Case(IDENTITY, "007' is ignored", files={"007/empty": b"", "v2/empty": b""}),
+    "strategy": Case(
+        IDENTITY + "version_policy { all {} }",
+        "strategy/batchstrategy.so' is ignored",
+        files={"batchstrategy.so": b"", "2/empty": b""},
+    ),
+    "strategy_of_a_version": Case(
+        IDENTITY,
+        "2/batchstrategy.so' is ignored",
+        files={"1/batchstrategy.so": b"", "2/batchstrategy.so": b""},
+    ),
     "mixing": Case(CENTER + "dynamic_batching {}", "run alone: .*mean_of_rows", MODELS["center"]),
     "nothing_to_batch": Case(IDENTITY + "dynamic_batching {}", "joins no requests"),
     "no_levels": Case(batching("default_priority_level: 1"), "no effect without priority_levels"),

@@ -59,6 +59,15 @@ std::set<std::int64_t> versions_in(const fs::path& folder, bool silent) {
   return versions;
 }
 
+/// Triton would load this library, and let it decide which requests share a batch.
+void warn_of_batch_strategy(const fs::path& folder) {
+  const fs::path library = folder / "batchstrategy.so";
+  if (std::error_code ignored; fs::exists(library, ignored)) {
+    log::warning("'{}' is ignored: Ingot forms batches by the configuration alone",
+                 library.string());
+  }
+}
+
 }  // namespace
 
 std::string read_text(const fs::path& path) {
@@ -105,6 +114,12 @@ std::vector<std::int64_t> versions_to_serve(const Config& config, const fs::path
   if (versions.empty()) {
     config.fail("version_policy", "picks none of the versions, which are {}",
                 fmt::join(present, ", "));
+  }
+  if (!config.is_silent()) {
+    warn_of_batch_strategy(model_folder);
+    for (const std::int64_t version : versions) {
+      warn_of_batch_strategy(model_folder / std::to_string(version));
+    }
   }
   return versions;
 }
