@@ -44,7 +44,7 @@ if(INGOT_FUZZ)
   target_include_directories(fuzz_server PUBLIC "${PROJECT_BINARY_DIR}/headers/engine"
                                                 "${PROJECT_BINARY_DIR}/headers/server")
   # With sanitizers, the optimiser takes longer than a run.
-  target_compile_options(fuzz_server PUBLIC -O0 -ffunction-sections -D_GLIBCXX_ASSERTIONS)
+  target_compile_options(fuzz_server PUBLIC -O0 -ffunction-sections)
   target_link_options(fuzz_server PUBLIC LINKER:--gc-sections LINKER:-z,start-stop-gc)
   target_link_libraries(fuzz_server
     PUBLIC ingot_core ingot_runtime
